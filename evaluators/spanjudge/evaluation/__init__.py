@@ -1,0 +1,19 @@
+"""Turns, evaluators and their results."""
+
+from .custom import evaluator
+from .interface import Evaluator
+from .outcomes import Claim, Failed, Outcome, Score, Skipped
+from .turn import Context, Message, Turn
+
+__all__ = [
+    "Claim",
+    "Context",
+    "Evaluator",
+    "Failed",
+    "Message",
+    "Outcome",
+    "Score",
+    "Skipped",
+    "Turn",
+    "evaluator",
+]

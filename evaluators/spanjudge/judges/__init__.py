@@ -1,0 +1,1 @@
+"""Our own judges: the local one, the LLM one, and the client that every remote judge uses."""
