@@ -1,0 +1,238 @@
+"""Which documents, and which parts of them, a prompt holds.
+
+Apps re-wrap, escape and cut documents on their way into a prompt, so texts are compared by their
+letters and digits alone.
+"""
+
+import html
+import re
+import string
+import unicodedata
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from .documents import Document
+from .payloads import strings_in
+
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_ASCII_MARKS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
+_MARKS = re.compile(r"[\W_]+")
+_UNSPACED = "\u0e00-\u0eff\u3000-\u9fff\uff00-\uffef"
+_WORD = re.compile(rf"[^\s{_UNSPACED}]+|\S")
+_SENTENCE_END = re.compile(rf"[.!?。！？][{re.escape(string.punctuation)}”’]*$")
+_TAKEN = "\0"
+# All in letters. A shorter match could be chance: a stock phrase, or a word inside another.
+_PROBE = 16
+_LONG_RUN = 60
+_LABEL_REACH = 80
+
+
+def letters(text: str) -> str:
+    if "\\" in text:
+        text = _ESCAPE.sub(lambda match: chr(int(match[1] or match[2] or "20", 16)), text)
+    if "&" in text:
+        text = html.unescape(text)
+    # Dropping ASCII marks from bytes is many times faster than the pattern, which gets the rest.
+    text = text.encode(errors="ignore").translate(None, _ASCII_MARKS).decode()
+    if text.isascii():
+        return text.lower()
+    return _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+
+
+def holds(text: str, part: str) -> bool:
+    """Whether `part` is in `text`, and not by chance."""
+    wanted = letters(part)
+    if len(wanted) >= _PROBE:
+        return wanted in letters(text)
+    edge = r"[0-9A-Za-z]"
+    word = re.escape(part.strip(string.whitespace + "."))
+    return bool(wanted and re.search(rf"(?<!{edge}){word}(?!{edge})", _ESCAPE.sub(" ", text)))
+
+
+@dataclass(frozen=True, slots=True)
+class Sighting:
+    document: Document
+    text: str
+    """The document, or as much of it as the prompt holds."""
+    header: str
+    message: int
+    """Which of the prompt's texts holds it."""
+
+
+class _Run(NamedTuple):
+    """Letters that a document and the prompt share."""
+
+    start: int
+    end: int
+    place: int
+    """Where they start in the prompt."""
+
+
+def find_documents(
+    documents: Sequence[Document], texts: Sequence[str], question: str = ""
+) -> list[Sighting]:
+    """The documents that the texts of a prompt hold, in the prompt's order."""
+    prompt = _Prompt(texts)
+    found = prompt.take_whole(documents)
+    prompt.set_aside(question)
+    found |= prompt.take_parts([document for document in documents if document not in found])
+    return [
+        Sighting(document, text, prompt.header(document, text, start, end), prompt.message(start))
+        for document, (start, end, text) in sorted(found.items(), key=lambda item: item[1])
+    ]
+
+
+class _Prompt:
+    """A prompt's letters. Each is given to at most one document, so that a chunk which was filtered
+    out is not found again in its overlap with a neighbour, or in a near copy."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self.texts = texts
+        pieces = [letters(text) for text in texts]
+        self.ends = list(accumulate(len(piece) + 1 for piece in pieces))
+        self.free = _TAKEN.join(pieces)
+
+    def message(self, place: int) -> int:
+        return bisect_right(self.ends, place)
+
+    def take_whole(self, documents: Sequence[Document]) -> dict[Document, tuple[int, int, str]]:
+        wanted = [(letters(text), text, doc) for doc in documents for text in _forms(doc)]
+        copies = Counter(key for key, _, _ in wanted)
+        found = {}
+        for key, text, document in sorted(wanted, key=lambda item: -len(item[0])):
+            copies[key] -= 1
+            start = self.free.find(key) if key and document not in found else -1
+            if start < 0 or (len(key) < _PROBE and not any(holds(t, text) for t in self.texts)):
+                continue
+            found[document] = (start, start + len(key), text)
+            self.free = self.free.replace(key, _TAKEN * len(key), 1 if copies[key] else -1)
+        return found
+
+    def set_aside(self, question: str) -> None:
+        """A question often shares its words with a document that the model never got."""
+        if (key := letters(question)) and (start := self.free.rfind(key)) >= 0:
+            self._take(start, len(key))
+
+    def take_parts(self, documents: Sequence[Document]) -> dict[Document, tuple[int, int, str]]:
+        rest = _TAKEN.join(filter(None, self.free.split(_TAKEN))) if documents else ""
+        keys = {document: letters(document.text) for document in documents}
+        shared = {
+            document: sum(run.end - run.start for run in _runs(key, rest))
+            for document, key in keys.items()
+        }
+        found = {}
+        for document in sorted(filter(shared.get, documents), key=lambda doc: -shared[doc]):
+            words = _Words(document.text)
+            runs = [run for run in _runs(keys[document], self.free) if words.is_excerpt(run)]
+            if text := words.excerpt(runs):
+                last = runs[-1]
+                found[document] = (runs[0].place, last.place + last.end - last.start, text)
+                for run in runs:
+                    self._take(run.place, run.end - run.start)
+        return found
+
+    def header(self, document: Document, text: str, start: int, end: int) -> str:
+        """The metadata that stands beside the document, as `key: value` lines."""
+        fields = [(key, value, letters(value)) for key, value in _fields(document.metadata)]
+        reach = _LABEL_REACH + sum(len(key) + len(wanted) for key, _, wanted in fields)
+        before = self.free[max(0, start - reach) : start].rpartition(_TAKEN)[2]
+        after = self.free[end : end + reach].partition(_TAKEN)[0]
+        beside, message = before + _TAKEN + after, self.texts[self.message(start)]
+        return "\n".join(
+            f"{key}: {value}"
+            for key, value, wanted in fields
+            if wanted
+            and wanted in beside
+            and value != text
+            # A bare number or a short word counts only under its own name.
+            and (letters(key) + wanted in beside or (len(wanted) > 3 and holds(message, value)))
+        )
+
+    def _take(self, start: int, length: int) -> None:
+        self.free = self.free[:start] + _TAKEN * length + self.free[start + length :]
+
+
+class _Words:
+    """Leads from a document's letters back to its text."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.words = list(_WORD.finditer(text))
+        self.starts = [0, *accumulate(len(letters(word[0])) for word in self.words)]
+
+    def is_excerpt(self, run: _Run) -> bool:
+        """Whether the run is long, or opens the document, or holds a whole sentence."""
+        if run.start == 0 or run.end - run.start >= _LONG_RUN:
+            return True
+        low, high = self._covered(run.start, run.end)
+        return sum(map(self._is_boundary, range(low, high + 1))) >= 2
+
+    def excerpt(self, runs: Iterable[_Run]) -> str:
+        merged: list[list[int]] = []
+        for start, end, _ in runs:
+            if merged and start <= merged[-1][1]:
+                merged[-1][1] = end
+            else:
+                merged.append([start, end])
+        covered = [self._covered(start, end) for start, end in merged]
+        return " … ".join(
+            self.text[self.words[low].start() : self.words[high - 1].end()]
+            for low, high in covered
+            if low < high
+        )
+
+    def _covered(self, start: int, end: int) -> tuple[int, int]:
+        return bisect_left(self.starts, start), bisect_right(self.starts, end) - 1
+
+    def _is_boundary(self, index: int) -> bool:
+        if not 0 < index < len(self.words):
+            return True
+        before, after = self.words[index - 1], self.words[index]
+        return (
+            bool(_SENTENCE_END.search(before[0])) or "\n" in self.text[before.end() : after.start()]
+        )
+
+
+def _runs(key: str, prompt: str) -> Iterator[_Run]:
+    """The stretches of a document's letters that the prompt holds, in the document's order."""
+    reached = 0
+    for probe in [*range(0, len(key) - _PROBE, _PROBE // 2), len(key) - _PROBE]:
+        if probe < 0 or probe + _PROBE <= reached:
+            continue
+        if (place := prompt.find(key[probe : probe + _PROBE])) < 0:
+            continue
+        start, end = probe, probe + _PROBE
+        # The probe may occur more than once: go on from wherever the longer text is found.
+        step = _PROBE
+        while step:
+            grown = min(end + step, len(key))
+            if grown > end and (further := prompt.find(key[probe:grown], place)) >= 0:
+                place, end, step = further, grown, step * 2
+            else:
+                step //= 2
+        while start > reached and place > 0 and key[start - 1] == prompt[place - 1]:
+            start, place = start - 1, place - 1
+        reached = end
+        yield _Run(start, end, place)
+
+
+def _forms(document: Document) -> Iterator[str]:
+    """The text, and any wider passage around it that the metadata offers the app in its place."""
+    yield document.text
+    for value in document.metadata.values():
+        if isinstance(value, str) and len(value) > len(document.text) and document.text in value:
+            yield value
+
+
+def _fields(metadata: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    for key, value in metadata.items():
+        if isinstance(value, dict):
+            yield from ((inner, str(item)) for inner, item in value.items())
+        elif isinstance(value, list):
+            yield key, ", ".join(strings_in(value)) or str(value)
+        elif value is not None:
+            yield key, str(value)

@@ -1,0 +1,147 @@
+"""Divides a trace into requests, each of which is one question and its answer."""
+
+import re
+from bisect import bisect_right
+from functools import cached_property
+
+from .matching import holds, letters
+from .steps import Kind, Step, in_time_order, is_mapped_request, under
+
+# Both keep the work linear in a trace's size, and are far above what apps do.
+_MAX_WRAPPERS = 16
+_MAX_CONCURRENT = 64
+_VERDICT = re.compile(
+    r"\W*(\w+\W+)?(yes|no|true|false|(not |ir)?relevant|(un)?safe|pass|fail)\W*", re.IGNORECASE
+)
+
+
+class Request:
+    """Steps that belong together: one top step, or siblings when no AI span joins them."""
+
+    def __init__(self, tops: list[Step]) -> None:
+        self.tops = in_time_order(tops)
+        self.steps = under(tops)
+        self.retrievals = [step for step in self.steps if step.retrieves]
+
+    @property
+    def root(self) -> Step | None:
+        """The step that took the question and returned the answer, if it is here."""
+        top = self.tops[0]
+        return top if len(self.tops) == 1 and top.kind in (Kind.CHAIN, Kind.TOOL) else None
+
+    def top_of(self, step: Step) -> Step:
+        while step.parent and step.parent is not self.tops[0].parent:
+            step = step.parent
+        return step
+
+    @cached_property
+    def calls(self) -> list[Step]:
+        """The model calls, apart from those that a retriever makes to write queries or to filter.
+
+        Frameworks nest several spans for one call. The innermost that records it stands for it.
+        """
+        spans = [step for step in self.steps if step.kind is Kind.LLM and not step.retrieval_above]
+        wrappers = set()
+        for step in reversed(spans):
+            if step in wrappers or step.messages or step.answer:
+                wrappers.add(step.parent)
+        return [
+            step
+            for step in spans
+            if step not in wrappers
+            and (step.messages or step.answer or not (step.parent and step.parent.kind is Kind.LLM))
+        ]
+
+    @cached_property
+    def replies(self) -> list[Step]:
+        """The calls that could be the answer: they follow a retrieval and return text."""
+        if not self.retrievals:
+            return []
+        since = self.retrievals[0].span.start
+        replies = [
+            call
+            for call in self.calls
+            if call.span.start >= since and reply_of(call) and not (call.calls_tool or call.failed)
+        ]
+        return [call for call in replies if not call.in_tool] or replies
+
+
+def reply_of(call: Step) -> str | None:
+    """A call's text, which may be recorded on a span that wraps it."""
+    if call.answer or call.calls_tool:
+        return call.answer
+    return call.parent.answer if call.parent and call.parent.kind is Kind.LLM else None
+
+
+def is_verdict(text: str) -> bool:
+    """Whether a reply is just a grader's yes or no."""
+    return len(text) < 50 and bool(_VERDICT.fullmatch(text))
+
+
+def find_requests(tops: list[Step], depth: int = 0) -> list[Request]:
+    alone = [Request([top]) for top in tops]
+    any_calls = any(request.calls for request in alone)
+    requests: list[Request] = []
+    loose: list[Step] = []
+    for top, request in zip(tops, alone, strict=True):
+        answered = request.replies if any_calls else request.retrievals and top.answer
+        if is_mapped_request(top):
+            requests.append(request)
+        elif top.kind in (Kind.CHAIN, Kind.LLM) and (answered or len(tops) == 1):
+            several = depth < _MAX_WRAPPERS and _may_hold_several(top, request)
+            inner = find_requests(top.children, depth + 1) if several else []
+            requests += inner if len(inner) > 1 else [request]
+        else:
+            loose.append(top)
+    if loose:
+        requests += [each for each in _pair_up(loose) if each.retrievals or not requests]
+    return sorted(requests, key=lambda request: request.tops[0].span.start)
+
+
+def _may_hold_several(top: Step, request: Request) -> bool:
+    """Whether a span may be a session or a batch: its question leads nowhere, or it has none."""
+    retrievals = [step for step in request.retrievals if not step.retrieval_above]
+    if len(retrievals) < 2:
+        return False
+    if top.question is None:
+        return True
+    asked = [step.question or "" for step in retrievals]
+    asked += [said.text for call in request.calls for said in call.prompt]
+    if any(holds(text, top.question) for text in asked):
+        return False
+    answer = top.answer or ""
+    return not any(holds(answer, reply_of(call) or "") for call in request.replies)
+
+
+def _pair_up(tops: list[Step]) -> list[Request]:
+    """Requests from sibling steps: each retrieval goes with the last reply that it led to."""
+    everything = Request(tops)
+    searches = [
+        s for s in everything.retrievals if s.kind is Kind.RETRIEVER and not s.retrieval_above
+    ]
+    starts = [step.span.start for step in searches]
+    answers: dict[Step, Step] = {}
+    for call in everything.replies if len(searches) > 1 else ():
+        count, reply = bisect_right(starts, call.span.start), reply_of(call) or ""
+        following = searches[count].question if count < len(searches) else None
+        if not count or is_verdict(reply) or (following and holds(reply, following)):
+            continue
+        # Concurrent requests interleave, so the latest retrieval need not be this call's own.
+        asked = letters(next((s.text for s in reversed(call.prompt) if s.role == "user"), ""))
+        recent = searches[max(0, count - _MAX_CONCURRENT) : count][::-1]
+        own = (step for step in recent if step.question and letters(step.question) in asked)
+        answers[next(own, recent[0])] = call
+    if len(answers) < 2:
+        return [everything]
+    owners = {
+        everything.top_of(step): call for search, call in answers.items() for step in (search, call)
+    }
+    calls = in_time_order(answers.values())
+    groups: dict[Step | None, list[Step]] = {}
+    moments = [call.span.start for call in calls]
+    for top in tops:
+        index = bisect_right(moments, top.span.start)
+        groups.setdefault(owners.get(top, calls[index] if index < len(calls) else None), []).append(
+            top
+        )
+    return [Request(group) for group in groups.values()]
