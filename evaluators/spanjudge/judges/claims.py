@@ -1,0 +1,61 @@
+"""The statements of an answer that a judge must check, and the key points of a reference."""
+
+import re
+
+from spanjudge.evaluation.refusals import asserted
+from spanjudge.evaluation.turn import Turn
+
+from .sentences import split_sentences
+
+_ANNOUNCES = re.compile(
+    r"\b(?:here(?:'s|’s| is| are)|the following|as follows|these (?:\w+ )?(?:steps|tips)"
+    r"|the steps|below|hier (?:ist|sind)|folgende\w?|wie folgt|ecco|seguent[ei])\b|如下|以下",
+    re.IGNORECASE,
+)
+_ANSWER_FOLLOWS = re.compile(
+    r"here(?:'s|’s| is) (?:my|the|a|an) (?:\w+ )?(?:answer|summary|response)\b"
+    r"(?:$|\W*$| (?:to|based|of|in|within)\b[^:]*:?$)",
+    re.IGNORECASE,
+)
+_LABEL = re.compile(
+    r"\W*(?:(?:step|option|method|passage|schritt|passo) \d{1,2}|(?:short |final )?answer|summary"
+    r"|steps|instructions|directions|ingredients|notes?|tips|overview|conclusion|explanation"
+    r"|introduction|sources?|references|antwort|risposta|答案)\W*",
+    re.IGNORECASE,
+)
+_CITATION = re.compile(
+    r"[(\[](?:(?:sources?|passages?|contexts?|doc\w{0,7}):? ){0,2}\d{1,3}(?:\D{1,6}\d{1,3}){0,9}[)\]]\W*",
+    re.IGNORECASE,
+)
+_STATES_MORE = re.compile(r"\d|\b(?:because|which|who|since|weil|perché)\b", re.IGNORECASE)
+_LONGEST_LEAD_IN = 25
+
+
+def split_claims(answer: str) -> list[str]:
+    """The answer's sentences, in order, less small talk, lead-ins and what declines to answer."""
+    sentences = split_sentences(answer)
+    claims = []
+    for position, sentence in enumerate(sentences, start=1):
+        claim = asserted(sentence)
+        if not claim or (position > 1 and _CITATION.fullmatch(sentence)):
+            continue
+        if position == len(sentences) or not _leads_in(claim, sentence):
+            claims.append(claim)
+    return list(dict.fromkeys(claims))
+
+
+def key_points(turn: Turn) -> list[str]:
+    """The turn's key points, or else the sentences of its reference."""
+    given = [point.strip() for point in turn.key_points if point.strip()]
+    return given or split_sentences(turn.reference or "")
+
+
+def _leads_in(claim: str, sentence: str) -> bool:
+    if _LABEL.fullmatch(claim) or _ANSWER_FOLLOWS.match(claim):
+        return True
+    return (
+        sentence.rstrip("*_ ").endswith((":", "："))
+        and len(claim.split()) <= _LONGEST_LEAD_IN
+        and _ANNOUNCES.search(claim) is not None
+        and _STATES_MORE.search(claim) is None
+    )
