@@ -1,0 +1,73 @@
+"""Living beside the app's own OpenTelemetry set-up.
+
+The SDK has no public way to list a provider's exporters or raise its limits, so this module reads
+private fields. The tests pin each one against the real SDK, Phoenix and Langfuse.
+"""
+
+import os
+import random
+from collections.abc import Sequence
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+from spanjudge.tracing._backends import Backend, DefaultPhoenix, address
+
+_SDK_ATTRIBUTE_LIMIT = 128
+_ATTRIBUTE_LIMIT = 10_000
+
+
+class _Ids(RandomIdGenerator):
+    """The SDK's ids come from the app's `random`, and so repeat if the app seeds it."""
+
+    def __init__(self) -> None:
+        self._random = random.Random()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._random.seed)
+
+    def generate_span_id(self) -> int:
+        return self._random.getrandbits(64) or 1
+
+    def generate_trace_id(self) -> int:
+        return self._random.getrandbits(128) or 1
+
+
+def new_provider() -> TracerProvider:
+    provider = TracerProvider(id_generator=_Ids())
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        # set_tracer_provider works once in a process. Leaving that call unspent lets an app that
+        # sets up its own tracing after ours keep it.
+        trace._TRACER_PROVIDER = provider
+    return provider
+
+
+def add_processor(provider: TracerProvider, processor: SpanProcessor) -> None:
+    # Not the provider's own method: Phoenix's override of it removes Phoenix's exporter.
+    TracerProvider.add_span_processor(provider, processor)
+    # At four attributes each, the SDK's default loses the 32nd document. A chosen limit stays.
+    chosen = {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"} & set(os.environ)
+    if not chosen and provider._span_limits.max_span_attributes == _SDK_ATTRIBUTE_LIMIT:
+        provider._span_limits.max_span_attributes = _ATTRIBUTE_LIMIT
+
+
+def processors_of(provider: TracerProvider) -> Sequence[SpanProcessor]:
+    """The same object for as long as the provider's processors stay the same."""
+    return getattr(provider._active_span_processor, "_span_processors", ())
+
+
+def exports_to(processor: SpanProcessor, backend: Backend) -> bool:
+    """Whether one of the app's processors already sends spans to `backend`."""
+    exporter: Any = getattr(processor, "span_exporter", None)
+    endpoint = getattr(exporter, "_endpoint", None)
+    if not isinstance(endpoint, str):
+        return False
+    theirs, ours = address(endpoint), address(backend.traces_url)
+    if not type(exporter).__module__.startswith("phoenix."):
+        return theirs == ours
+    # Phoenix's set-up prefers gRPC, which the same server takes on another port.
+    named = os.getenv("PHOENIX_COLLECTOR_ENDPOINT")
+    is_phoenix = ours[:2] == address(named)[:2] if named else ours[1] == 6006
+    by_grpc = "GRPC" in type(exporter).__name__ and theirs[0] == ours[0] and is_phoenix
+    return theirs == ours or by_grpc or isinstance(backend, DefaultPhoenix)
