@@ -1,5 +1,6 @@
 """Turns, evaluators and their results."""
 
+from .api import Results, evaluate
 from .custom import evaluator
 from .interface import Evaluator
 from .outcomes import Claim, Failed, Outcome, Score, Skipped
@@ -12,8 +13,10 @@ __all__ = [
     "Failed",
     "Message",
     "Outcome",
+    "Results",
     "Score",
     "Skipped",
     "Turn",
+    "evaluate",
     "evaluator",
 ]

@@ -1,22 +1,49 @@
 """Outcomes with the turn and the evaluator that they belong to, and their summary."""
 
-from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from .outcomes import REFUSAL, Failed, Outcome, Score, Skipped
-from .turn import Turn
+from pydantic_core import to_jsonable_python
+
+from .interface import Evaluator
+from .outcomes import REFUSAL, Claim, Failed, Outcome, Score, Skipped
+from .turn import Turn, storable
 from .usage import Usage
+
+
+def outcome_status(outcome: Outcome) -> str:
+    if isinstance(outcome, Score):
+        return "scored"
+    return "skipped" if isinstance(outcome, Skipped) else "failed"
 
 
 def outcome_fields(outcome: Outcome) -> dict[str, Any]:
     """An outcome as JSON values. `value` and `passed` are None for all but a score."""
-    if isinstance(outcome, Score):
-        filled = {k: v for k, v in asdict(outcome).items() if v is not None and v not in ((), {})}
-        return {"status": "scored", **filled}
-    status = "skipped" if isinstance(outcome, Skipped) else "failed"
-    return {"status": status, "value": None, "passed": None, **asdict(outcome)}
+    filled = {k: v for k, v in vars(outcome).items() if v is not None and v not in ((), {})}
+    fields = {"status": outcome_status(outcome), "value": None, "passed": None} | filled
+    # Whatever an evaluator put in its details, printing or storing them must not fail.
+    plain: dict[str, Any] = to_jsonable_python(
+        _encodable(fields), inf_nan_mode="null", bytes_mode="base64", fallback=_plain
+    )
+    return plain
+
+
+def _encodable(value: Any) -> Any:
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, Claim):
+        return _encodable(vars(value))
+    if isinstance(value, Mapping):
+        return {storable(str(key)): _encodable(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_encodable(inner) for inner in value]
+    return value
+
+
+def _plain(value: Any) -> Any:
+    return value.tolist() if hasattr(value, "tolist") else repr(value)
 
 
 @dataclass(frozen=True)
@@ -89,6 +116,35 @@ class Tally:
         due = self.scored + self.failed + self.skipped.total() - self.not_applicable
         return self.scored / due if due else None
 
+    def figures(self) -> dict[str, Any]:
+        return {
+            "mean": self.mean,
+            "coverage": self.coverage,
+            "pass_rate": self.pass_rate,
+            "refusal_rate": self.refusal_rate,
+            "scored": self.scored,
+            "skipped": dict(self.skipped),
+            "failed": self.failed,
+        }
+
     @property
     def refusal_rate(self) -> float | None:
         return self.skipped[REFUSAL.code] / self.judged if self.judged else None
+
+
+MetricKey = tuple[str, str, str]
+"""Evaluator, version and metric. Versions are never pooled."""
+
+
+def tally(judgements: Iterable[Judgement]) -> dict[MetricKey, Tally]:
+    tallies: dict[MetricKey, Tally] = defaultdict(Tally)
+    for judgement in judgements:
+        for metric, outcome in judgement.outcomes.items():
+            tallies[judgement.evaluator, judgement.version, metric].add(outcome)
+    return dict(tallies)
+
+
+def unjudged(turn_id: str, evaluator: Evaluator, outcome: Outcome) -> Judgement:
+    """Stands for an item that never reached the judge, so that coverage counts it."""
+    outcomes = dict.fromkeys(evaluator.metrics, outcome)
+    return Judgement(Turn(id=turn_id), evaluator.name, evaluator.version, outcomes)

@@ -12,7 +12,7 @@ from .interface import Evaluator
 from .metrics import screen
 from .outcomes import Failed, Outcome, Score, Skipped
 from .results import Judgement
-from .services import BudgetSpentError
+from .services import BudgetSpentError, current_turn
 from .turn import Turn
 from .usage import Usage, metered
 
@@ -48,12 +48,15 @@ async def judge_turn(evaluator: Evaluator, turn: Turn) -> Judgement:
 
 async def ask(evaluator: Evaluator, turn: Turn, metrics: tuple[str, ...]) -> dict[str, Outcome]:
     """Call the judge, and turn whatever goes wrong into outcomes."""
+    token = current_turn.set(turn)
     try:
         given = await evaluator.judge(turn, metrics)
         return {metric: _checked(given, metric, evaluator.threshold) for metric in metrics}
     except Exception as error:
         logger.debug("%s failed on turn %s", evaluator.name, turn.id, exc_info=True)
         return dict.fromkeys(metrics, outcome_of_error(error))
+    finally:
+        current_turn.reset(token)
 
 
 def outcome_of_error(error: Exception) -> Skipped | Failed:

@@ -5,11 +5,17 @@ The versions here live in memory. The command line and the worker pass in stored
 
 import asyncio
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from .turn import Turn
+
 DEFAULT_MAX_CALLS = 2_000
 DEFAULT_MAX_TOKENS = 5_000_000
+
+current_turn: ContextVar[Turn | None] = ContextVar("spanjudge_turn", default=None)
+"""The turn being judged, so that a stored cache knows whose text a reply holds."""
 
 
 class BudgetSpentError(Exception):
