@@ -1,0 +1,164 @@
+"""What each backend has yet to confirm."""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+
+from spanjudge.evaluation import Outcome
+
+from .results import outcome_of
+from .schema import deliveries, feedback, jobs, results, turns
+
+_PAGE = 50
+_LEASE_SECONDS = 20
+"""After this another worker sends a row again. That is harmless, as writes are idempotent."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One evaluator's results on one turn."""
+
+    delivery_id: int
+    project: str
+    trace_id: str
+    span_id: str
+    documents: Sequence[tuple[int, str, int]]
+    """The index of a context, and the span and position at which it stands."""
+    evaluator: str
+    kind: str
+    lane: str
+    overwrites: bool
+    """False for a backfill, which leaves a score that the backend already has."""
+    models: Sequence[str]
+    outcomes: Mapping[str, tuple[str, Outcome]]
+    """The evaluator's version and the outcome, by metric."""
+
+
+@dataclass(frozen=True)
+class Thumb:
+    delivery_id: int
+    trace_id: str
+    positive: bool
+    user: str | None
+    comment: str | None
+
+
+@dataclass(frozen=True)
+class Rejection:
+    reason: str
+    missing: bool
+    """True when the backend lacks the span, which may still be on its way."""
+
+
+def take(connection: Connection, sink: str, projects: Collection[str]) -> list[Scores | Thumb]:
+    now = time.time()
+    ids = connection.scalars(
+        select(deliveries.c.id)
+        .where(_owed(sink, projects), deliveries.c.due_at <= now)
+        .order_by(deliveries.c.due_at)
+        .limit(_PAGE)
+        .with_for_update(skip_locked=True)
+    ).all()
+    taken = deliveries.c.id.in_(ids)
+    connection.execute(update(deliveries).where(taken).values(due_at=now + _LEASE_SECONDS))
+    delivery_id = deliveries.c.id.label("delivery_id")
+
+    outcomes: dict[int, dict[str, tuple[str, Outcome]]] = defaultdict(dict)
+    for row in connection.execute(
+        select(results).join(deliveries, deliveries.c.job_id == results.c.job_id).where(taken)
+    ):
+        outcomes[row.job_id][row.metric] = (row.version, outcome_of(row))
+    scored = connection.execute(
+        select(delivery_id, jobs, turns.c.trace_id, turns.c.span_id, turns.c.documents)
+        .select_from(deliveries.join(jobs).join(turns))
+        .where(taken)
+    )
+    items: list[Scores | Thumb] = [
+        Scores(
+            row.delivery_id,
+            row.project,
+            row.trace_id,
+            row.span_id,
+            row.documents,
+            row.evaluator,
+            row.kind,
+            row.lane,
+            row.replaces or row.lane != "backfill",
+            row.usage["models"],
+            outcomes[row.id],
+        )
+        for row in scored
+    ]
+    thumbs = connection.execute(
+        select(delivery_id, feedback).join(feedback).where(taken).order_by(feedback.c.time)
+    )
+    return items + [
+        Thumb(r.delivery_id, r.trace_id, r.positive, r.user_id, r.comment) for r in thumbs
+    ]
+
+
+def settle(
+    connection: Connection, sent: Collection[int], rejected: Mapping[int, Rejection], wait: float
+) -> None:
+    """Delete what was confirmed. A missing span is tried again for `wait` seconds."""
+    now = time.time()
+    connection.execute(delete(deliveries).where(deliveries.c.id.in_(set(sent) - set(rejected))))
+    for row in connection.execute(select(deliveries).where(deliveries.c.id.in_(rejected))).all():
+        since = row.missing_since or now
+        waited = now - since
+        retry = rejected[row.id].missing and waited < wait
+        connection.execute(
+            update(deliveries)
+            .filter_by(id=row.id)
+            .values(
+                error=rejected[row.id].reason,
+                missing_since=since,
+                due_at=now + min(1 + waited / 2, 60) if retry else None,
+            )
+        )
+
+
+def put_back(connection: Connection, ids: Collection[int], error: str | None) -> None:
+    """The backend is down, which is no fault of these rows."""
+    connection.execute(
+        update(deliveries).where(deliveries.c.id.in_(ids)).values(due_at=time.time(), error=error)
+    )
+
+
+def next_due_at(connection: Connection, sink: str, projects: Collection[str]) -> float | None:
+    due_at: float | None = connection.scalar(
+        select(deliveries.c.due_at).where(_owed(sink, projects)).order_by("due_at").limit(1)
+    )
+    return due_at
+
+
+def count(connection: Connection, projects: Collection[str]) -> int:
+    owed = deliveries.c.project.in_(projects) & deliveries.c.due_at.is_not(None)
+    return connection.scalar(select(func.count()).where(owed)) or 0
+
+
+def count_unsent(connection: Connection, sinks: Collection[str], projects: Collection[str]) -> int:
+    """Leaves out what is only waiting to look for a missing span again."""
+    unsent = deliveries.c.missing_since.is_(None) | (deliveries.c.due_at <= time.time())
+    counts = (select(func.count()).where(_owed(sink, projects), unsent) for sink in sinks)
+    return sum(connection.scalar(each) or 0 for each in counts)
+
+
+def revive(connection: Connection, projects: Collection[str]) -> None:
+    """Try again what was given up, or is waiting for its span."""
+    connection.execute(
+        update(deliveries)
+        .where(deliveries.c.project.in_(projects), deliveries.c.missing_since.is_not(None))
+        .values(due_at=time.time(), missing_since=None)
+    )
+
+
+def _owed(sink: str, projects: Collection[str]) -> ColumnElement[bool]:
+    return (
+        (deliveries.c.sink == sink)
+        & deliveries.c.project.in_(projects)
+        & deliveries.c.due_at.is_not(None)
+    )

@@ -1,0 +1,234 @@
+"""The tables. Times are seconds since the epoch. Any change here needs a migration.
+
+Users' text lives only in `spans.data`, `turns.content`, `results.text`, `feedback.comment` and
+`replies.reply`; `privacy` clears them all.
+"""
+
+from enum import StrEnum
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    UniqueConstraint,
+)
+
+REVISION = "0001"
+"""The newest migration. Knowing it spares every start the import of Alembic."""
+
+metadata = MetaData()
+
+
+class Lane(StrEnum):
+    """Why a turn was judged. Hand-picked turns would bias a rate, so they stay out of it."""
+
+    LIVE = "live"
+    BACKFILL = "backfill"
+    FLAGGED = "flagged"
+
+
+class JobState(StrEnum):
+    HELD = "held"
+    """Waits until its run is known to fit the cap."""
+    PENDING = "pending"
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+
+
+_ID = BigInteger().with_variant(Integer, "sqlite")
+_JSON = JSON(none_as_null=True)
+
+
+def _serial() -> Column[int]:
+    return Column("id", _ID, primary_key=True)
+
+
+def _required(name: str, kind: Any, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _child_of(name: str, parent: str, **options: Any) -> Column[int]:
+    return Column(name, _ID, ForeignKey(parent, ondelete="CASCADE"), **options)
+
+
+cursors = Table(
+    "cursors",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("project", Text, primary_key=True),
+    Column("state", _JSON),
+    Column("owner", Text),
+    _required("leased_until", Double, default=0),
+)
+
+workers = Table(
+    "workers",
+    metadata,
+    Column("id", Text, primary_key=True),
+    _required("beat_at", Double),
+)
+
+traces = Table(
+    "traces",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    _required("project", Text),
+    _required("time", Double),
+    _required("last_span_at", Double),
+    # When to look for turns. Null while nothing new has arrived.
+    Column("ready_at", Double, index=True),
+    # Until when its spans are kept, so that a late one can complete the trace.
+    Column("spans_until", Double, index=True),
+    # Its earlier spans are gone, so later ones can add a turn but never replace one.
+    _required("purged", Boolean, default=False),
+    _required("erased", Boolean, default=False),
+    Column("user_id", Text, index=True),
+    Column("skip_code", Text),
+    Column("skip_reason", Text),
+)
+
+spans = Table(
+    "spans",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    Column("span_id", Text, primary_key=True),
+    _required("data", Text),
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    _serial(),
+    _required("trace_id", Text),
+    _required("span_id", Text),
+    _required("answer_span_id", Text),
+    _required("project", Text),
+    _required("time", Double),
+    _required("fingerprint", Text),
+    Column("environment", Text),
+    Column("app_version", Text),
+    Column("model", Text),
+    Column("session", Text),
+    # Where the contexts stand in the trace: [index of the context, span id, position].
+    _required("documents", _JSON),
+    Column("content", Text),
+    # When `content` was stored. Null once it is cleared, and for a turn kept on purpose.
+    Column("text_since", Double, index=True),
+    _required("kept", Boolean, default=False),
+    UniqueConstraint("trace_id", "answer_span_id", name="uq_turns_answer"),
+    sqlite_autoincrement=True,
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    _serial(),
+    _child_of("turn_id", "turns.id", nullable=False),
+    _required("evaluator", Text),
+    _required("project", Text),
+    _required("lane", Text),
+    _required("state", Text),
+    # The backfill or retry whose cap pays for it. Empty for the daily cap, which sorts first.
+    _required("run", Text, default=""),
+    _required("replaces", Boolean, default=False),
+    _required("created_at", Double),
+    Column("batch", Text),
+    _required("starts", Integer, default=0),
+    _required("solo_starts", Integer, default=0),
+    Column("kind", Text),
+    Column("done_at", Double),
+    Column("seconds", Double),
+    Column("usage", _JSON),
+    UniqueConstraint("turn_id", "evaluator", name="uq_jobs_turn"),
+    Index("ix_jobs_state", "state", "evaluator", "run", "id"),
+    sqlite_autoincrement=True,
+)
+
+results = Table(
+    "results",
+    metadata,
+    _child_of("job_id", "jobs.id", primary_key=True),
+    Column("metric", Text, primary_key=True),
+    _required("version", Text),
+    _required("status", Text),
+    Column("value", Double),
+    Column("passed", Boolean),
+    Column("risk", Double),
+    Column("context_scores", _JSON),
+    Column("code", Text),
+    _required("not_applicable", Boolean, default=False),
+    # The reason, the claims and the details.
+    Column("text", _JSON),
+)
+
+feedback = Table(
+    "feedback",
+    metadata,
+    _serial(),
+    _required("span_id", Text, unique=True),
+    _required("trace_id", Text, index=True),
+    _required("project", Text),
+    _required("time", Double),
+    _required("positive", Boolean),
+    Column("user_id", Text, index=True),
+    Column("comment", Text),
+    sqlite_autoincrement=True,
+)
+
+# A row is deleted once its backend has confirmed the write.
+deliveries = Table(
+    "deliveries",
+    metadata,
+    _serial(),
+    _required("sink", Text),
+    _required("project", Text),
+    _child_of("job_id", "jobs.id", index=True),
+    _child_of("feedback_id", "feedback.id"),
+    # Null once it is given up as undeliverable.
+    Column("due_at", Double, index=True),
+    Column("missing_since", Double),
+    Column("error", Text),
+    sqlite_autoincrement=True,
+)
+
+replies = Table(
+    "replies",
+    metadata,
+    Column("key", Text, primary_key=True),
+    # Whose text it holds. Empty for a turn from a file.
+    Column("trace_id", Text, primary_key=True, index=True),
+    Column("user_id", Text, index=True),
+    _required("stored_at", Double, index=True),
+    _required("reply", Text),
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    # A UTC date for live traffic, or the name of a run.
+    Column("scope", Text, primary_key=True),
+    _required("since", Double),
+    _required("calls", BigInteger, default=0),
+    _required("tokens", BigInteger, default=0),
+    # Jobs that wanted a paid call, those that got one, and the latest sampling rate.
+    _required("offered", BigInteger, default=0),
+    _required("admitted", BigInteger, default=0),
+    _required("rate", Double, default=1.0),
+)
+
+paces = Table(
+    "paces",
+    metadata,
+    Column("judge", Text, primary_key=True),
+    _required("free_at", Double),
+)

@@ -1,0 +1,134 @@
+"""The turns found in each trace, kept once however often the trace is seen."""
+
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from spanjudge.evaluation import Turn
+from spanjudge.evaluation.extraction import SkippedTrace
+from spanjudge.evaluation.interface import digest
+
+from .schema import traces, turns
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What extraction made of one trace."""
+
+    trace_id: str
+    project: str
+    items: Sequence[Turn | SkippedTrace]
+    supersedes: bool
+    """True when it rests on every span that any earlier finding saw, and on more."""
+
+
+@dataclass(frozen=True)
+class StoredTurn:
+    id: int
+    project: str
+    trace_id: str
+    turn: Turn
+
+
+def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn]:
+    """Bring the stored turns in line with the findings. Returns every turn found, new or not."""
+    known = defaultdict(list)
+    columns = [c for c in turns.c if c.name != "content"]
+    for row in connection.execute(
+        select(*columns, turns.c.content.is_(None).label("cleared")).where(
+            turns.c.trace_id.in_([finding.trace_id for finding in findings])
+        )
+    ):
+        known[row.trace_id].append(row)
+
+    stored: list[StoredTurn] = []
+    fresh: list[tuple[Finding, Turn]] = []
+    withdrawn: list[int] = []
+    notes = []
+    for finding in findings:
+        earlier = {row.id: row for row in known[finding.trace_id]}
+        found = [item for item in finding.items if isinstance(item, Turn)]
+        for turn in found:
+            twin = next((row for row in earlier.values() if _is_twin(row, turn, finding)), None)
+            if twin is None:
+                fresh.append((finding, turn))
+                continue
+            del earlier[twin.id]
+            stored.append(_stored(twin.id, finding, turn))
+            if twin.cleared:  # by retention; a backfill may want to judge it again
+                connection.execute(update(turns).filter_by(id=twin.id).values(_text(turn)))
+        if finding.supersedes:
+            withdrawn += earlier
+        has_turns = found or (earlier and not finding.supersedes)
+        skips = [item for item in finding.items if isinstance(item, SkippedTrace)]
+        code, reason = (skips[0].code, skips[0].reason) if skips and not has_turns else (None, None)
+        notes.append({"noted": finding.trace_id, "skip_code": code, "skip_reason": reason})
+
+    if withdrawn:
+        connection.execute(delete(turns).where(turns.c.id.in_(withdrawn)))
+    if notes:
+        connection.execute(update(traces).where(traces.c.trace_id == bindparam("noted")), notes)
+    if fresh:
+        ids = connection.scalars(
+            insert(turns).returning(turns.c.id, sort_by_parameter_order=True),
+            [_row(finding, turn) for finding, turn in fresh],
+        )
+        stored += [_stored(turn_id, *pair) for turn_id, pair in zip(ids, fresh, strict=True)]
+    return stored
+
+
+def _is_twin(row: Any, turn: Turn, finding: Finding) -> bool:
+    assert turn.origin
+    if row.answer_span_id != turn.origin.answer_span_id and row.span_id != turn.origin.span_id:
+        return False
+    return not finding.supersedes or bool(row.fingerprint == _fingerprint(turn))
+
+
+def _fingerprint(turn: Turn) -> str:
+    history = [message.content for message in turn.history]
+    return digest(turn.question, history, [context.text for context in turn.contexts], turn.answer)
+
+
+def _stored(turn_id: int, finding: Finding, turn: Turn) -> StoredTurn:
+    return StoredTurn(turn_id, finding.project, finding.trace_id, turn)
+
+
+def _text(turn: Turn) -> dict[str, Any]:
+    return {"content": turn.model_dump_json(exclude_defaults=True), "text_since": time.time()}
+
+
+def _row(finding: Finding, turn: Turn) -> dict[str, Any]:
+    origin = turn.origin
+    assert origin
+    return _text(turn) | {
+        "trace_id": finding.trace_id,
+        "span_id": origin.span_id,
+        "answer_span_id": origin.answer_span_id,
+        "project": finding.project,
+        "time": origin.time.timestamp(),
+        "fingerprint": _fingerprint(turn),
+        "environment": origin.environment,
+        "app_version": origin.app_version,
+        "model": origin.model,
+        # Statistics need only to know which turns share a session, and this outlives the text.
+        "session": origin.session and digest(origin.session),
+        "documents": _places(turn),
+    }
+
+
+def _places(turn: Turn) -> list[tuple[int, str, int]]:
+    """Where each context stands: in the span that gave it last, and in the retrievals before."""
+    by_text = {context.text: index for index, context in enumerate(turn.contexts)}
+    retrieved = [
+        (by_text.get(each.text), each) for retrieval in turn.retrievals for each in retrieval
+    ]
+    places = {
+        (document.span_id, document.position): index
+        for index, document in [*retrieved, *enumerate(turn.contexts)]
+        if index is not None and document.span_id and document.position is not None
+    }
+    return [(index, span_id, position) for (span_id, position), index in places.items()]
