@@ -1,0 +1,1 @@
+"""Arize Phoenix: its REST API, the tail on its spans, annotations, and the embedded server."""

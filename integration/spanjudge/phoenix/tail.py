@@ -1,0 +1,106 @@
+"""Following a project's spans in the order that Phoenix stored them.
+
+Time windows would miss late spans, since Phoenix filters on a span's start. Row ids have two traps
+of their own: SQLite reuses them after a deletion, and PostgreSQL can commit them out of order.
+"""
+
+import time
+from collections import deque
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from spanjudge.evaluation.spans import Span
+
+from .api import Phoenix
+
+OVERLAP_SECONDS = 10.0
+"""A row id that was passed over is looked for once more after this long."""
+_REWIND_SECONDS = 3600
+_CLOCK_SKEW_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A place in the stream, with the span that proves it is still the same stream."""
+
+    row: int = 0
+    span_id: str | None = None
+    read_at: float = 0.0
+
+
+class Tail:
+    """Call `read`, store the spans together with `state`, and make a new tail if that fails."""
+
+    def __init__(self, phoenix: Phoenix, project: str, state: dict[str, Any]) -> None:
+        self._phoenix = phoenix
+        self._project = project
+        self._began: float = state["began"]
+        self._floor: float | None = state["floor"]
+        self._settled = Mark(**state["mark"])
+        """Nothing before this can still appear."""
+        self._head = self._settled
+        self._recent: deque[tuple[Mark, set[int]]] = deque()
+        """The end of each page read since then, with the row ids that the page held."""
+        self.caught_up = False
+
+    @staticmethod
+    async def present(phoenix: Phoenix, project: str) -> dict[str, Any]:
+        """The state of a tail that starts now."""
+        began = time.time()
+        newest = await phoenix.newest_span(project)
+        mark = Mark(newest[0], newest[1].span_id, began) if newest else Mark(read_at=began)
+        return {"began": began, "floor": None, "mark": asdict(mark)}
+
+    @property
+    def state(self) -> dict[str, Any]:
+        return {"began": self._began, "floor": self._floor, "mark": asdict(self._settled)}
+
+    async def read(self) -> list[Span]:
+        spans = await self._read_new() + await self._read_passed_over()
+        # A trace that was under way when the tail began has spans before its first row.
+        early = {s.trace_id for s in spans if s.start < self._began + _CLOCK_SKEW_SECONDS}
+        return spans + await self._phoenix.whole_traces(self._project, sorted(early))
+
+    async def _read_new(self) -> list[Span]:
+        page = await self._phoenix.spans_from(self._project, self._head.row, self._floor)
+        rows, now = page.rows, time.time()
+        if self._head.span_id is not None:
+            if not rows or (rows[0][0], rows[0][1].span_id) != (self._head.row, self._head.span_id):
+                self._rewind()
+                return []
+            rows = rows[1:]
+        self.caught_up = not page.more
+        if rows:
+            self._head = Mark(rows[-1][0], rows[-1][1].span_id, now)
+            self._recent.append((self._head, {row for row, _ in rows}))
+            if self.caught_up:
+                self._floor = None
+        return [span for _, span in rows]
+
+    def _rewind(self) -> None:
+        """The span at the cursor is gone, so new spans may have lower ids. Go back by time."""
+        self._floor = max(self._began, self._settled.read_at - _REWIND_SECONDS)
+        self._settled = self._head = Mark(read_at=self._settled.read_at)
+        self._recent.clear()
+        self.caught_up = False
+
+    async def _read_passed_over(self) -> list[Span]:
+        start = end = self._settled
+        seen: set[int] = set()
+        while self._recent:
+            mark, rows = self._recent[0]
+            gapless = len(rows) == mark.row - end.row
+            if not gapless and mark.read_at > time.time() - OVERLAP_SECONDS:
+                break
+            seen |= rows
+            end = self._recent.popleft()[0]
+        # Most gaps are only other projects' spans, but the API cannot tell.
+        found = []
+        row = next((each for each in range(start.row + 1, end.row) if each not in seen), None)
+        floor = self._floor if start.span_id else max(self._began, start.read_at - _REWIND_SECONDS)
+        while row is not None:
+            page = await self._phoenix.spans_from(self._project, row, floor)
+            found += [span for each, span in page.rows if each < end.row and each not in seen]
+            row = page.rows[-1][0] + 1 if page.more and page.rows[-1][0] < end.row else None
+        self._settled = end
+        return found
