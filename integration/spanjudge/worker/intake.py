@@ -1,0 +1,130 @@
+"""From spans to jobs: wait until a trace is complete, find its turns, and order their judging."""
+
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
+
+from spanjudge.evaluation import Turn
+from spanjudge.evaluation.extraction import SkippedTrace, extract_turns
+from spanjudge.evaluation.spans import Span
+from spanjudge.settings import Settings
+from spanjudge.store import feedback, inbox, jobs, turns
+from spanjudge.store.schema import JobState, Lane
+
+from .logs import logger
+from .sampling import is_sampled
+
+# How long spans are kept for late ones to join them. A trace with no turn yet is the likelier to
+# be unfinished.
+_KEEP_JUDGED_SECONDS = 120
+_KEEP_SKIPPED_SECONDS = 3600
+
+
+@dataclass(frozen=True)
+class Run:
+    """A backfill or a retry, which has a cap of its own."""
+
+    name: str
+    replaces: bool = False
+
+
+@dataclass(frozen=True)
+class Intake:
+    """Each method is the body of one transaction."""
+
+    settings: Settings
+    evaluators: Sequence[str]
+    sinks: Sequence[str]
+
+    def receive(self, connection: Connection, project: str, spans: Sequence[Span]) -> None:
+        traced = self._without_feedback(connection, project, spans)
+        inbox.add_spans(connection, project, traced, self.settings.worker.settle_seconds)
+
+    def receive_whole(
+        self, connection: Connection, project: str, spans: Sequence[Span], run: Run
+    ) -> None:
+        """Take older traces, each with all the spans that its source has."""
+        groups = inbox.by_trace(self._without_feedback(connection, project, spans))
+        cutoff = time.time() - self.settings.worker.root_wait_seconds
+        findings = []
+        for trace_id in inbox.register(connection, project, groups):
+            group = groups[trace_id]
+            if has_root(group) or max(span.end for span in group) < cutoff:
+                found = self._extract(trace_id, group)
+                findings.append(turns.Finding(trace_id, project, found, supersedes=False))
+            else:  # still under way
+                self.receive(connection, project, group)
+        self._order(connection, turns.save(connection, findings), run)
+
+    def assemble(self, connection: Connection, projects: Collection[str]) -> int:
+        """Deal with some traces that have gone quiet. Returns how many."""
+        now = time.time()
+        findings = []
+        plans: list[tuple[str, float | None, float | None]] = []
+        for trace in inbox.take_ready(connection, projects):
+            deadline = trace.last_span_at + self.settings.worker.root_wait_seconds
+            rooted = has_root(trace.spans)
+            if not rooted and deadline > now:
+                plans.append((trace.trace_id, deadline, None))
+                continue
+            found = self._extract(trace.trace_id, trace.spans)
+            findings.append(turns.Finding(trace.trace_id, trace.project, found, not trace.purged))
+            finished = rooted and all(isinstance(item, Turn) for item in found)
+            keep = _KEEP_JUDGED_SECONDS if finished else _KEEP_SKIPPED_SECONDS
+            plans.append((trace.trace_id, None, now + keep))
+        self._order(connection, turns.save(connection, findings), None)
+        inbox.schedule(connection, plans)
+        return len(plans)
+
+    def _without_feedback(
+        self, connection: Connection, project: str, spans: Sequence[Span]
+    ) -> list[Span]:
+        if thumbs := [span for span in spans if feedback.is_feedback(span)]:
+            disliked = feedback.add(connection, project, thumbs, self.sinks)
+            jobs.flag(connection, disliked, self.evaluators)
+        return [span for span in spans if not feedback.is_feedback(span)]
+
+    def _extract(self, trace_id: str, spans: Sequence[Span]) -> Sequence[Turn | SkippedTrace]:
+        try:
+            found = extract_turns(spans, self.settings.mapping)
+            for item in found:
+                if isinstance(item, Turn):
+                    item.model_dump_json()  # what cannot be stored must fail here, by itself
+        except Exception as error:  # one trace must never hold up the ones behind it
+            logger.exception("Cannot read trace %s", trace_id)
+            reason = f"Reading it raised {type(error).__name__}. The worker's log has the details."
+            return [SkippedTrace(trace_id, "unreadable", reason)]
+        return found
+
+    def _order(
+        self, connection: Connection, stored: Sequence[turns.StoredTurn], run: Run | None
+    ) -> None:
+        terms = (Lane.BACKFILL, run.name, JobState.HELD, run.replaces) if run else (Lane.LIVE,)
+        jobs.create(
+            connection,
+            [
+                jobs.Order(each.id, name, each.project, *terms)
+                for each in stored
+                for name in self.evaluators
+                if is_sampled(each.turn, self.settings.sampling.get(name))
+            ],
+        )
+        if run is None and stored:  # a thumbs down can come before its trace
+            trace_ids = [each.trace_id for each in stored]
+            if disliked := feedback.disliked(connection, trace_ids):
+                jobs.flag(connection, disliked, self.evaluators)
+
+
+def has_root(spans: Sequence[Span]) -> bool:
+    """Whether the span that ends last is here. In a service, its parent is in another process."""
+    ids = {span.span_id for span in spans}
+    parents = {span.parent_id for span in spans}
+    return None in parents or any(
+        span.parent_id not in ids
+        and span.span_id in parents
+        and span.attributes.get("openinference.span.kind", "UNKNOWN") == "UNKNOWN"
+        and any(key.startswith(("http.", "rpc.", "messaging.")) for key in span.attributes)
+        for span in spans
+    )
