@@ -1,0 +1,82 @@
+"""`spanjudge demo`."""
+
+import sys
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from spanjudge.demo import PROJECT, material
+from spanjudge.demo.live_loop import live_loop
+from spanjudge.demo.models import DEFAULT_MODEL, LocalModel, RemoteModel
+from spanjudge.evaluation import Outcome, Score, Skipped
+from spanjudge.evaluation.errors import UnavailableError
+from spanjudge.evaluation.results import Judgement, tally
+from spanjudge.phoenix.address import project_link, trace_link
+
+from .output import brief, complain, emit, progress_bars, say
+from .phoenix import stay_up
+from .tables import show_summary, show_worst
+
+
+def run_demo(
+    corpus: Path | None,
+    questions_file: Path | None,
+    limit: int,
+    model: str | None,
+    base_url: str | None,
+    port: int,
+    as_json: bool,
+) -> None:
+    passages, questions = material.load(corpus, questions_file, complain)
+    if len(questions) > limit:
+        complain(f"Asking {limit} of the {len(questions):,} questions. --limit asks more.")
+        questions = [questions[n * len(questions) // limit] for n in range(limit)]
+    remote = RemoteModel(base_url, model) if base_url else None
+    load_model = (lambda: remote) if remote else partial(LocalModel, model or DEFAULT_MODEL)
+    complain(f"Starting Phoenix, a worker, and a RAG app over {len(passages):,} passages…")
+
+    with live_loop(passages, load_model, port) as loop:
+        url = loop.phoenix.url
+        complain(f"Phoenix is at {url}. Scores appear there and here as the answers come in.\n")
+        judged: list[Judgement] = []
+        with progress_bars() as progress:
+            for asked, judgements in loop.run(questions):
+                judged += judgements
+                for judgement in judgements:
+                    _show(judgement, as_json)
+                if sys.stderr.isatty():  # elsewhere the lines themselves show the progress
+                    progress("Answered", asked, len(questions))
+                    progress("Scored", len(judged), len(questions))
+        if not any(counts.scored for counts in tally(judged).values()):
+            raise UnavailableError("Nothing could be judged. `spanjudge status` says why.")
+        if not as_json:
+            show_summary(tally(judged))
+            show_worst((trace_link(url, j.turn.id), j.turn, j.outcomes) for j in judged)
+        tell = complain if as_json else say
+        tell(f"\nEvery trace, with its scores: {project_link(url, PROJECT)}")
+        if not loop.phoenix.process:
+            return
+        if sys.stdin.isatty() and sys.stdout.isatty():
+            tell("Phoenix stays up for browsing. Press Ctrl-C to stop.")
+            with suppress(KeyboardInterrupt):
+                stay_up(loop.phoenix)
+        else:
+            tell("Phoenix stops now. To browse it again, run: spanjudge phoenix")
+
+
+def _show(judgement: Judgement, as_json: bool) -> None:
+    turn = judgement.turn
+    if as_json:
+        for row in judgement.rows():
+            emit(row | {"question": turn.question, "answer": turn.answer})
+        return
+    cells = [f"{metric} {_cell(outcome):<7}" for metric, outcome in judgement.outcomes.items()]
+    failing = any(isinstance(o, Score) and not o.passed for o in judgement.outcomes.values())
+    say(brief(turn.question, 100))
+    say("    " + " ".join(cells).rstrip(), "yellow" if failing else "green")
+
+
+def _cell(outcome: Outcome) -> str:
+    if isinstance(outcome, Score):
+        return f"{outcome.value:.2f}"
+    return outcome.code if isinstance(outcome, Skipped) else "failed"

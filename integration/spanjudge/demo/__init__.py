@@ -1,0 +1,3 @@
+"""A small but real RAG app, and the live loop around it."""
+
+PROJECT = "spanjudge-demo"
