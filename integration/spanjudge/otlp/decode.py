@@ -17,7 +17,7 @@ from spanjudge.evaluation.errors import InputError
 from spanjudge.evaluation.files import json_values, read_text
 from spanjudge.evaluation.spans import Span
 
-_STATUS: dict[object, Literal["OK", "ERROR"]] = {
+_STATUS: dict[object, Literal["OK", "ERROR", "UNSET"]] = {
     1: "OK",
     2: "ERROR",
     "STATUS_CODE_OK": "OK",
@@ -148,7 +148,7 @@ def _json_attributes(pairs: Any) -> dict[str, Any]:
 
 def _json_value(value: Any) -> Any:
     for field, content in value.items():
-        match field:
+        match None if content is None else field:
             case "stringValue" | "bytesValue":
                 return str(content)
             case "doubleValue":

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from ..files import json_safe
 from ..turn import Context
 from .damage import check_prompt_end, check_redaction
-from .documents import Document
-from .matching import Sighting, find_documents, holds
+from .documents import Document, listed_in
+from .matching import Sighting, find_documents, holds, letters
 from .requests import Request, is_verdict, reply_of
 from .skips import Skip
 from .steps import Kind, Step
@@ -18,15 +18,13 @@ _MAX_FEEDERS = 200
 
 def candidates(request: Request) -> list[Document]:
     """Each retrieved text once, from the span that had the last word on it."""
-    outer = [step for step in request.retrievals if not step.retrieval_above]
-    rerankers = [step for step in reversed(outer) if step.kind is Kind.RERANKER]
-    retrievers = [step for step in outer if step.kind is not Kind.RERANKER]
+    rerankers = [step for step in reversed(request.outermost) if step.kind is Kind.RERANKER]
     inner = [
         step
         for step in request.retrievals
         if step.retrieval_above and not _readable(step.retrieval_above)
     ]
-    return _distinct(rerankers + retrievers + inner)
+    return _distinct(rerankers + request.searches + inner)
 
 
 def each_retrieval(request: Request) -> tuple[tuple[Context, ...], ...]:
@@ -56,22 +54,28 @@ def seen_contexts(
     check_prompt_end(sightings, texts)
     contexts = [_context(seen.document, seen) for seen in sightings]
     if not contexts:
-        if not generation.messages:
+        # A wrapper around a model may record no prompt, or the bare question as one.
+        if not generation.messages or generation.input == question:
             return _unchecked(request)
-        _check_nothing_was_sent(request, generation, documents)
-    # What other tools returned is evidence too: without it, true claims would look invented.
+        _check_nothing_was_sent(request, generation, question)
     used = {texts[seen.message] for seen in sightings}
-    summaries = [reply_of(call) or "" for call in feeders if call.in_tool]
-    results = dict.fromkeys(said.text for said in prompt if said.role == "tool")
-    contexts += [
-        Context(text=text)
-        for text in results
-        if text.strip("[] \n")
-        and text not in used
-        and not any(holds(text, summary) for summary in summaries)
-        and not find_documents(documents, [text])
+    others = (text for text in _tool_results(request, feeders) if text not in used)
+    return (*contexts, *(Context(text=t) for t in others if not find_documents(documents, [t])))
+
+
+def _tool_results(request: Request, feeders: list[Step]) -> list[str]:
+    """What tools told the model is evidence too: without it, true claims would look invented."""
+    # But an error is no evidence, and a tool's own model only restates documents that we have.
+    noise = [reply_of(call) or "" for call in feeders if call.tool_depth > feeders[-1].tool_depth]
+    noise += [
+        str(error.get("exception.message", "")) for s in request.steps for error in s.exceptions
     ]
-    return tuple(contexts)
+    results = (said.text for call in feeders for said in call.prompt if said.role == "tool")
+    return [
+        text
+        for text in dict.fromkeys(results)
+        if letters(text) and not any(holds(text, each) for each in noise)
+    ]
 
 
 def _feeders(request: Request, generation: Step, answer: str) -> list[Step]:
@@ -92,9 +96,7 @@ def _feeders(request: Request, generation: Step, answer: str) -> list[Step]:
 def _unchecked(request: Request) -> tuple[Context, ...]:
     """With no prompt to look at: what the retrievals returned, as narrowed by any reranker."""
     final: list[Step] = []
-    for step in request.retrievals:
-        if step.retrieval_above:
-            continue
+    for step in request.outermost:
         if step.kind is Kind.RERANKER:
             final = [
                 each for each in final if each.kind is Kind.RERANKER and not _narrows(step, each)
@@ -113,16 +115,18 @@ def _narrows(later: Step, earlier: Step) -> bool:
     return all(document.text in texts for document in later.documents)
 
 
-def _check_nothing_was_sent(request: Request, generation: Step, documents: list[Document]) -> None:
+def _check_nothing_was_sent(request: Request, generation: Step, question: str) -> None:
     """No document is in the prompt: skip, unless the trace shows that there were none to send."""
     if _was_emptied(request):
         return
-    if documents:
+    if candidates(request):
         raise Skip("contexts_not_in_prompt")
     _check_recorded(request)
-    last_asked = [said for said in generation.messages if said.role == "user"][-1:]
-    instructions = [said for said in generation.messages if said.role == "system"] + last_asked
-    is_long = sum(len(said.text) for said in instructions) > _LONGEST_INSTRUCTIONS
+    instructions = [said.text for said in generation.messages if said.role == "system"]
+    is_long = (
+        sum(map(len, [*instructions, generation.asked or ""])) - len(question)
+        > _LONGEST_INSTRUCTIONS
+    )
     if is_long and not any(step.failed for step in request.retrievals):
         raise Skip("no_document_text")
 
@@ -138,19 +142,15 @@ def _check_recorded(request: Request) -> None:
 
 def _was_emptied(request: Request) -> bool:
     """Whether every retrieval was empty, or a reranker or filter after them returned nothing."""
-    outer = [step for step in request.retrievals if not step.retrieval_above]
-    last = outer[-1]
-    if all(step.returned_nothing for step in outer):
+    last = request.outermost[-1]
+    if all(step.returned_nothing for step in request.outermost):
         return True
-    if last.kind is Kind.RERANKER and not last.documents and last.output is None:
-        return not last.failed
-    following = [
-        step
+    if last.kind is Kind.RERANKER and not last.documents and not last.failed:
+        return last.output is None or last.returned_nothing
+    return any(
+        step.returned_nothing and listed_in(step.input)
         for step in request.steps
-        if step.parent is last.parent and step.span.start >= last.span.start and step is not last
-    ]
-    return any(step.output == [] for step in following[:3]) or (
-        last.kind is Kind.RERANKER and last.returned_nothing
+        if step.kind is Kind.CHAIN and step.span.start >= last.span.end
     )
 
 

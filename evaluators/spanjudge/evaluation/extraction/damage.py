@@ -22,15 +22,18 @@ def check_spans(request: Request, generation: Step | None) -> None:
     ending = [step for step in (request.root, generation) if step]
     if generation is None:
         ending += request.calls[-1:]
-    if any(step.attributes.get("spanjudge.abandoned") is True for step in request.steps):
+    # An app may stop reading a stream of documents on purpose, once it has enough.
+    answering = (step for step in request.steps if not step.retrieves)
+    if any(step.attributes.get("spanjudge.abandoned") is True for step in answering):
         raise Skip("abandoned_stream")
     if any(map(_is_abandoned, ending)):
         raise Skip("abandoned_stream")
     if any(step.failed for step in ending):
         raise Skip("request_failed")
-    outermost = [step for step in request.retrievals if not step.retrieval_above]
-    if any(map(lost_attributes, ending + outermost)):
+    if any(map(_lost_attributes, ending + request.outermost)):
         raise Skip("dropped_attributes")
+    if any(step.attributes.get("spanjudge.documents_unrecorded") for step in request.outermost):
+        raise Skip("no_document_text")
 
 
 def check_redaction(values: Iterable[Any]) -> None:
@@ -42,11 +45,12 @@ def check_lengths(request: Request, texts: Iterable[str]) -> None:
     """Skip if one of the texts is as long as a JSON value that a length limit has broken."""
     lengths = {len(text) for text in texts}
     for step in request.steps:
-        for value in step.attributes.values():
+        for key, value in step.attributes.items():
             if (
                 isinstance(value, str)
                 and len(value) in lengths
-                and value.startswith(('{"', '[{"'))
+                and _should_be_json(step, key)
+                and value.startswith(("{", "["))
                 and parsed(value) is value
                 and _is_longest(value, step)
             ):
@@ -64,13 +68,16 @@ def check_prompt_end(sightings: Iterable[Sighting], texts: list[str]) -> None:
                 raise Skip("truncated_text")
 
 
-def lost_attributes(step: Step) -> bool:
-    if step.span.dropped_attributes:
-        return True
+def _lost_attributes(step: Step) -> bool:
+    if step.span.dropped_attributes or step.span.resource:
+        return step.span.dropped_attributes > 0
     # Phoenix returns neither the resource nor the dropped count, and renumbers what survived.
-    if step.span.resource or len(step.attributes) < _DEFAULT_LIMIT * 2 // 3:
-        return False
     has_kind = step.attributes.get(KIND, "UNKNOWN") != "UNKNOWN"
+    lists_documents = "retrieval.documents.1.document.content" in step.attributes
+    if lists_documents and not has_kind and step.question is None:
+        return True
+    if len(step.attributes) < _DEFAULT_LIMIT // 2:
+        return False
     names = {_EXPANDED.sub(r"\1\2", key) for key in step.attributes if key != KIND}
     count = len(names) + has_kind
     if step.kind is Kind.LLM:
@@ -85,9 +92,8 @@ def lost_attributes(step: Step) -> bool:
 
 
 def _is_abandoned(step: Step) -> bool:
-    for event in step.span.events:
-        if str((event.get("attributes") or {}).get("exception.type")).endswith(_CANCELLED):
-            return True
+    if any(str(error.get("exception.type")).endswith(_CANCELLED) for error in step.exceptions):
+        return True
     if step.kind is not Kind.LLM or step.span.status != "UNSET":
         return False
     # OpenInference sets a stream's status and finish reason only when it reaches the end.
@@ -95,6 +101,11 @@ def _is_abandoned(step: Step) -> bool:
     is_stream = isinstance(parameters, dict) and parameters.get("stream") is True
     is_stream |= any(event.get("name") == "First Token Stream Event" for event in step.span.events)
     return is_stream and first(step.attributes, *_FINISH_REASONS) is None
+
+
+def _should_be_json(step: Step, key: str) -> bool:
+    mime_type = step.attributes.get(key.removesuffix("value") + "mime_type")
+    return mime_type == "application/json" or key.startswith(("gen_ai.input", "gen_ai.system_"))
 
 
 def _is_longest(value: str, step: Step) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from .attributes import first, label, numbered, parsed
 
 _TEXT_KEYS = ("content", "page_content", "pageContent", "text", "chunk", "passage", "snippet")
+_OWN_KEYS = ("id", "id_", "score", "metadata", "type", *_TEXT_KEYS)
 _LIST_KEYS = ("documents", "docs", "context", "contexts", "results", "nodes", "output", "artifact")
 
 
@@ -48,10 +49,13 @@ def _document(item: Any, span_id: str, position: int | None, text_key: str | Non
             item = item[wrapper]
     text = first(item, text_key or "content", *_TEXT_KEYS)
     metadata = parsed(item.get("metadata"))
+    if not isinstance(metadata, dict):
+        # Search clients return flat records, whose other fields are metadata all the same.
+        metadata = {key: value for key, value in item.items() if key not in (*_OWN_KEYS, text_key)}
     return Document(
         label(text) or "",
         label(first(item, "id", "id_")),
-        metadata if isinstance(metadata, dict) else {},
+        metadata,
         span_id,
         position,
     )

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 from .documents import Document
 from .payloads import strings_in
 
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|[nrt])")
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-f]{4})|x([0-9a-f]{2})|[nrt])", re.IGNORECASE)
 _ASCII_MARKS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _MARKS = re.compile(r"[\W_]+")
 _UNSPACED = "\u0e00-\u0eff\u3000-\u9fff\uff00-\uffef"
@@ -27,6 +27,7 @@ _SENTENCE_END = re.compile(rf"[.!?。！？][{re.escape(string.punctuation)}”�
 _TAKEN = "\0"
 # All in letters. A shorter match could be chance: a stock phrase, or a word inside another.
 _PROBE = 16
+_OPENING = 28
 _LONG_RUN = 60
 _LABEL_REACH = 80
 
@@ -48,9 +49,15 @@ def holds(text: str, part: str) -> bool:
     wanted = letters(part)
     if len(wanted) >= _PROBE:
         return wanted in letters(text)
-    edge = r"[0-9A-Za-z]"
-    word = re.escape(part.strip(string.whitespace + "."))
-    return bool(wanted and re.search(rf"(?<!{edge}){word}(?!{edge})", _ESCAPE.sub(" ", text)))
+    word = part.strip(string.whitespace + ".")
+    text = _ESCAPE.sub(" ", text) if "\\" in text and "\\" not in word else text
+    start = text.find(word) if wanted else -1
+    while start >= 0:
+        neighbours = text[start - 1 : start] + text[start + len(word) : start + len(word) + 1]
+        if not any(mark.isascii() and mark.isalnum() for mark in neighbours):
+            return True
+        start = text.find(word, start + 1)
+    return False
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +79,10 @@ class _Run(NamedTuple):
     """Where they start in the prompt."""
 
 
+_Found = dict[Document, tuple[int, int, str]]
+"""Where in the prompt each document starts and ends, and its text there."""
+
+
 def find_documents(
     documents: Sequence[Document], texts: Sequence[str], question: str = ""
 ) -> list[Sighting]:
@@ -79,10 +90,19 @@ def find_documents(
     prompt = _Prompt(texts)
     found = prompt.take_whole(documents)
     prompt.set_aside(question)
-    found |= prompt.take_parts([document for document in documents if document not in found])
+    headers = {document: prompt.header(document, *place) for document, place in found.items()}
+    # A title shown above one chunk is often the first line of another.
+    titles = [value for header in headers.values() for value in header.values()]
+    parts = prompt.take_parts([each for each in documents if each not in found], titles)
+    headers |= {document: prompt.header(document, *place) for document, place in parts.items()}
     return [
-        Sighting(document, text, prompt.header(document, text, start, end), prompt.message(start))
-        for document, (start, end, text) in sorted(found.items(), key=lambda item: item[1])
+        Sighting(
+            document,
+            text,
+            "\n".join(f"{key}: {value}" for key, value in headers[document].items()),
+            prompt.message(start),
+        )
+        for document, (start, _, text) in sorted((found | parts).items(), key=lambda item: item[1])
     ]
 
 
@@ -99,7 +119,7 @@ class _Prompt:
     def message(self, place: int) -> int:
         return bisect_right(self.ends, place)
 
-    def take_whole(self, documents: Sequence[Document]) -> dict[Document, tuple[int, int, str]]:
+    def take_whole(self, documents: Sequence[Document]) -> _Found:
         wanted = [(letters(text), text, doc) for doc in documents for text in _forms(doc)]
         copies = Counter(key for key, _, _ in wanted)
         found = {}
@@ -115,10 +135,15 @@ class _Prompt:
     def set_aside(self, question: str) -> None:
         """A question often shares its words with a document that the model never got."""
         if (key := letters(question)) and (start := self.free.rfind(key)) >= 0:
-            self._take(start, len(key))
+            self.free = _without(self.free, start, len(key))
 
-    def take_parts(self, documents: Sequence[Document]) -> dict[Document, tuple[int, int, str]]:
-        rest = _TAKEN.join(filter(None, self.free.split(_TAKEN))) if documents else ""
+    def take_parts(self, documents: Sequence[Document], titles: Iterable[str]) -> _Found:
+        if not documents:
+            return {}
+        free = self.free
+        for key in {key for key in map(letters, titles) if len(key) >= _PROBE}:
+            free = free.replace(key, _TAKEN * len(key))
+        rest = _TAKEN.join(filter(None, free.split(_TAKEN)))
         keys = {document: letters(document.text) for document in documents}
         shared = {
             document: sum(run.end - run.start for run in _runs(key, rest))
@@ -127,33 +152,35 @@ class _Prompt:
         found = {}
         for document in sorted(filter(shared.get, documents), key=lambda doc: -shared[doc]):
             words = _Words(document.text)
-            runs = [run for run in _runs(keys[document], self.free) if words.is_excerpt(run)]
+            runs = [run for run in _runs(keys[document], free) if words.is_excerpt(run)]
             if text := words.excerpt(runs):
                 last = runs[-1]
                 found[document] = (runs[0].place, last.place + last.end - last.start, text)
                 for run in runs:
-                    self._take(run.place, run.end - run.start)
+                    free = _without(free, run.place, run.end - run.start)
+                    self.free = _without(self.free, run.place, run.end - run.start)
         return found
 
-    def header(self, document: Document, text: str, start: int, end: int) -> str:
-        """The metadata that stands beside the document, as `key: value` lines."""
+    def header(self, document: Document, start: int, end: int, text: str) -> dict[str, str]:
+        """The metadata that stands beside the document."""
         fields = [(key, value, letters(value)) for key, value in _fields(document.metadata)]
         reach = _LABEL_REACH + sum(len(key) + len(wanted) for key, _, wanted in fields)
         before = self.free[max(0, start - reach) : start].rpartition(_TAKEN)[2]
         after = self.free[end : end + reach].partition(_TAKEN)[0]
         beside, message = before + _TAKEN + after, self.texts[self.message(start)]
-        return "\n".join(
-            f"{key}: {value}"
+        return {
+            key: value
             for key, value, wanted in fields
             if wanted
             and wanted in beside
             and value != text
             # A bare number or a short word counts only under its own name.
             and (letters(key) + wanted in beside or (len(wanted) > 3 and holds(message, value)))
-        )
+        }
 
-    def _take(self, start: int, length: int) -> None:
-        self.free = self.free[:start] + _TAKEN * length + self.free[start + length :]
+
+def _without(prompt: str, start: int, length: int) -> str:
+    return prompt[:start] + _TAKEN * length + prompt[start + length :]
 
 
 class _Words:
@@ -166,7 +193,7 @@ class _Words:
 
     def is_excerpt(self, run: _Run) -> bool:
         """Whether the run is long, or opens the document, or holds a whole sentence."""
-        if run.start == 0 or run.end - run.start >= _LONG_RUN:
+        if run.end - run.start >= (_LONG_RUN if run.start else _OPENING):
             return True
         low, high = self._covered(run.start, run.end)
         return sum(map(self._is_boundary, range(low, high + 1))) >= 2

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from .attributes import parsed
+from .attributes import items, parsed
 from .messages import Said, read_message, read_messages
 
 _QUESTION_KEYS = (
@@ -18,9 +18,12 @@ _ANSWER_KEYS = (
     *("generations", "text", "content"),
 )
 _HISTORY_KEYS = ("chat_history", "history", "messages")
+_SPEAKER = re.compile(r"^(user|human|assistant|ai|system): ", re.IGNORECASE | re.MULTILINE)
 _MAX_DEPTH = 5
 # What instrumentors write for an object that they cannot serialise, such as a stream.
-_REPR = re.compile(r"<[\w.]+[ (][^\n]*>$|<\w+>$|[A-Z]\w*\((\w+=|\)$)|\{['\"]|\[[{<]|(None|null)$")
+_REPR = re.compile(
+    r"<[\w.]+[ (][^\n]*>$|<\w+>$|[A-Z]\w*\((\w+=(?s:.*))?(\)|\.\.\.)$|\{['\"]|\[[{<]|(None|null)$"
+)
 
 
 def question_in(value: Any) -> str | None:
@@ -32,9 +35,22 @@ def answer_in(value: Any) -> str | None:
 
 
 def conversation_in(value: Any) -> list[Said]:
+    """The messages among a function's arguments, or among a prompt template's variables."""
     value = parsed(value)
-    lists = [value.get(key) for key in _HISTORY_KEYS] if isinstance(value, dict) else [value]
-    return next(filter(None, map(read_messages, lists)), [])
+    if not isinstance(value, dict) or "0" in value:
+        return read_messages(value)
+    return next(filter(None, (_conversation(value.get(key)) for key in _HISTORY_KEYS)), [])
+
+
+def _conversation(value: Any) -> list[Said]:
+    if isinstance(value, str) and len(lines := _SPEAKER.split(value)) > 1:
+        value = [[role, text.strip()] for role, text in zip(lines[1::2], lines[2::2], strict=True)]
+    pairs = (pair for pair in items(value) if isinstance(pair, list) and len(pair) == 2)
+    return read_messages(value) or [
+        Said(role, str(text))
+        for pair in pairs
+        for role, text in zip(("user", "assistant"), pair, strict=True)
+    ]
 
 
 def strings_in(value: Any, depth: int = _MAX_DEPTH) -> Iterator[str]:
@@ -50,6 +66,8 @@ def _find(value: Any, keys: tuple[str, ...], role: str, depth: int) -> str | Non
         return value if value.strip() and not _REPR.match(value) else None
     if not depth:
         return None
+    if isinstance(value, dict) and "0" in value:
+        value = items(value)
     if isinstance(value, list):
         if said := read_messages(value):
             return _last_said(said, role)

@@ -1,7 +1,7 @@
 """Divides a trace into requests, each of which is one question and its answer."""
 
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from functools import cached_property
 
 from .matching import holds, letters
@@ -22,6 +22,8 @@ class Request:
         self.tops = in_time_order(tops)
         self.steps = under(tops)
         self.retrievals = [step for step in self.steps if step.retrieves]
+        self.outermost = [step for step in self.retrievals if not step.retrieval_above]
+        self.searches = [step for step in self.outermost if step.kind is Kind.RETRIEVER]
 
     @property
     def root(self) -> Step | None:
@@ -63,7 +65,9 @@ class Request:
             for call in self.calls
             if call.span.start >= since and reply_of(call) and not (call.calls_tool or call.failed)
         ]
-        return [call for call in replies if not call.in_tool] or replies
+        # What a model says inside a tool goes to the agent, not to the user.
+        level = min((call.tool_depth for call in self.calls), default=0)
+        return [call for call in replies if call.tool_depth == level]
 
 
 def reply_of(call: Step) -> str | None:
@@ -84,7 +88,8 @@ def find_requests(tops: list[Step], depth: int = 0) -> list[Request]:
     requests: list[Request] = []
     loose: list[Step] = []
     for top, request in zip(tops, alone, strict=True):
-        answered = request.replies if any_calls else request.retrievals and top.answer
+        has_reply = any(call.tool_depth == top.tool_depth for call in request.replies)
+        answered = has_reply if any_calls else request.retrievals and top.answer
         if is_mapped_request(top):
             requests.append(request)
         elif top.kind in (Kind.CHAIN, Kind.LLM) and (answered or len(tops) == 1):
@@ -99,35 +104,49 @@ def find_requests(tops: list[Step], depth: int = 0) -> list[Request]:
 
 
 def _may_hold_several(top: Step, request: Request) -> bool:
-    """Whether a span may be a session or a batch: its question leads nowhere, or it has none."""
-    retrievals = [step for step in request.retrievals if not step.retrieval_above]
-    if len(retrievals) < 2:
+    """Whether a span may be a session or a batch, rather than one question."""
+    if len(request.searches) < 2:
         return False
-    if top.question is None:
+    if top.question is None or _has_moved_on(request, top.question):
         return True
-    asked = [step.question or "" for step in retrievals]
+    asked = [step.question or "" for step in request.searches]
     asked += [said.text for call in request.calls for said in call.prompt]
     if any(holds(text, top.question) for text in asked):
         return False
-    answer = top.answer or ""
-    return not any(holds(answer, reply_of(call) or "") for call in request.replies)
+    return not any(holds(top.answer or "", reply_of(call) or "") for call in request.replies)
+
+
+def _has_moved_on(request: Request, question: str) -> bool:
+    """Whether the last prompt shows the question as history, and asks what was last searched."""
+    last, search = request.replies[-1] if request.replies else None, request.searches[-1]
+    if last is None or search.tool_depth or not last.asked or holds(last.asked, question):
+        return False
+    is_history = any(said.role == "user" and said.text == question for said in last.messages)
+    is_models_query = any(
+        holds(reply_of(call) or "", search.question or "") for call in request.calls
+    )
+    return is_history and holds(last.asked, search.question or "") and not is_models_query
 
 
 def _pair_up(tops: list[Step]) -> list[Request]:
-    """Requests from sibling steps: each retrieval goes with the last reply that it led to."""
+    """Requests from sibling steps: each search goes with the last reply that it led to."""
     everything = Request(tops)
-    searches = [
-        s for s in everything.retrievals if s.kind is Kind.RETRIEVER and not s.retrieval_above
-    ]
+    searches = everything.searches
     starts = [step.span.start for step in searches]
+    call_starts = [call.span.start for call in everything.calls]
     answers: dict[Step, Step] = {}
     for call in everything.replies if len(searches) > 1 else ():
         count, reply = bisect_right(starts, call.span.start), reply_of(call) or ""
-        following = searches[count].question if count < len(searches) else None
-        if not count or is_verdict(reply) or (following and holds(reply, following)):
+        if not count or is_verdict(reply):
             continue
-        # Concurrent requests interleave, so the latest retrieval need not be this call's own.
-        asked = letters(next((s.text for s in reversed(call.prompt) if s.role == "user"), ""))
+        if count < len(searches):
+            following = searches[count]
+            is_next = call_starts[bisect_left(call_starts, starts[count]) - 1] == call.span.start
+            is_tool_use = is_next and following.tool_depth > call.tool_depth
+            if is_tool_use or holds(reply, following.question or ""):
+                continue  # The reply asks for the next search.
+        # Concurrent requests interleave, so the latest search need not be this call's own.
+        asked = letters(call.asked or "")
         recent = searches[max(0, count - _MAX_CONCURRENT) : count][::-1]
         own = (step for step in recent if step.question and letters(step.question) in asked)
         answers[next(own, recent[0])] = call

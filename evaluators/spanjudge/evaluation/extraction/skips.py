@@ -28,7 +28,8 @@ REASONS = {
     ),
     "contexts_not_in_prompt": (
         "The model's prompt holds none of the retrieved documents. If the app rewrites them, "
-        "record the result with spanjudge.tracing.rerank; if it should have sent them, fix the app."
+        "record the result with spanjudge.tracing.rerank. If it records only part of its prompt, "
+        "set check_prompt = false in the mapping setting."
     ),
     "dropped_attributes": (
         "A span passed OpenTelemetry's attribute limit (128 by default), so documents or messages "
@@ -49,6 +50,10 @@ REASONS = {
     "request_failed": (
         "The request or its model call ended in an error, so there is no answer to judge. "
         "The trace shows the exception."
+    ),
+    "unreadable": (
+        "The spans hold values that could not be read, such as metadata nested too deeply. "
+        "The log has the cause; leave such spans out with the mapping setting."
     ),
     "too_many_spans": (
         f"The trace has more than {MAX_SPANS:,} spans. Start a new trace for each request."

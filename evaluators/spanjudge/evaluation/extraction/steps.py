@@ -58,11 +58,12 @@ class Step:
             if event.get("name") == "gen_ai.client.inference.operation.details":
                 self.attributes = (event.get("attributes") or {}) | self.attributes
         self.retrieval_above: Step | None = None
-        self.in_tool = False
+        self.tool_depth = int(_declared_kind(span) is Kind.TOOL)
+        """How many tools this step is, or is inside."""
         if parent:
             parent.children.append(self)
             self.retrieval_above = parent.retrieval_above or (parent if parent.retrieves else None)
-            self.in_tool = parent.in_tool or parent.kind is Kind.TOOL
+            self.tool_depth += parent.tool_depth
 
     @property
     def retrieves(self) -> bool:
@@ -71,6 +72,11 @@ class Step:
     @property
     def failed(self) -> bool:
         return self.span.status == "ERROR"
+
+    @property
+    def exceptions(self) -> list[dict[str, Any]]:
+        events = (event for event in self.span.events if event.get("name") == "exception")
+        return [event.get("attributes") or {} for event in events]
 
     @cached_property
     def input(self) -> Any:
@@ -111,6 +117,11 @@ class Step:
             parts = read_messages([{"role": "system", "parts": system}])
             messages = parts + messages
         return messages
+
+    @property
+    def asked(self) -> str | None:
+        """The last thing that the prompt says in the user's name."""
+        return next((said.text for said in reversed(self.prompt) if said.role == "user"), None)
 
     @cached_property
     def prompt(self) -> list[Said]:
@@ -158,6 +169,9 @@ def read_steps(spans: dict[str, Span], mapping: SpanMapping) -> list[Step]:
     for span in ordered:
         children[span.parent_id].append(span)
     roots = [span for span in ordered if span.parent_id not in spans]
+    kinds = {span.span_id: _kind(span, mapping) for span in ordered}
+    if not {Kind.RETRIEVER, Kind.RERANKER} & set(kinds.values()):
+        kinds |= dict.fromkeys(_document_sources(spans, kinds), Kind.RETRIEVER)
     tops: list[Step] = []
     visited: set[str] = set()
     for root in roots + ordered:  # Only spans in a cycle are left after the roots.
@@ -168,7 +182,7 @@ def read_steps(spans: dict[str, Span], mapping: SpanMapping) -> list[Step]:
                 continue
             visited.add(span.span_id)
             ignored = ignored or _named(span, mapping.ignore_spans)
-            if not ignored and (kind := _kind(span, mapping)):
+            if not ignored and (kind := kinds[span.span_id]):
                 parent = Step(span, kind, parent, mapping)
                 if parent.parent is None:
                     tops.append(parent)
@@ -204,14 +218,39 @@ def _kind(span: Span, mapping: SpanMapping) -> Kind | None:
         return Kind.LLM
     if _named(span, mapping.retrieval_spans):
         return Kind.RETRIEVER
-    for name in (KIND, "gen_ai.operation.name"):
-        if kind := _KINDS.get(str(attributes.get(name)).lower()):
-            return kind
+    if declared := _declared_kind(span):
+        return declared
     for kind, prefixes in _TELLTALES.items():
         if any(key.startswith(prefixes) for key in attributes):
             return kind
     mapped = (mapping.question, mapping.answer, mapping.documents)
     return Kind.CHAIN if any(follow(attributes, path) is not None for path in mapped) else None
+
+
+def _declared_kind(span: Span) -> Kind | None:
+    names = (str(span.attributes.get(name)).lower() for name in (KIND, "gen_ai.operation.name"))
+    return next(filter(None, map(_KINDS.get, names)), None)
+
+
+def _document_sources(spans: dict[str, Span], kinds: dict[str, Kind | None]) -> set[str]:
+    """The innermost spans that return LangChain documents which they were not given.
+
+    A search made straight on a vector store, as in LangChain's tutorials, has no span of its own.
+    """
+    sources = {
+        span.span_id
+        for span in spans.values()
+        if kinds[span.span_id] in (Kind.CHAIN, Kind.TOOL)
+        and '"page_content":' in str(span.attributes.get("output.value"))
+        and '"page_content":' not in str(span.attributes.get("input.value"))
+    }
+    above: set[str] = set()
+    for source in sources:
+        span = spans[source]
+        while span.parent_id in spans and span.parent_id not in above:
+            span = spans[span.parent_id]
+            above.add(span.span_id)
+    return sources - above
 
 
 def _result_text(output: Any) -> str:

@@ -1,11 +1,13 @@
 """Puts each request's question, history, contexts and answer together."""
 
+import logging
+import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from ..spans import Span
 from ..turn import Message, Turn
-from .attributes import follow
+from .attributes import follow, nested
 from .contexts import candidates, each_retrieval, seen_contexts
 from .damage import check_lengths, check_redaction, check_spans
 from .mapping import SpanMapping
@@ -17,7 +19,8 @@ from .requests import Request, find_requests, is_verdict, reply_of
 from .skips import MAX_SPANS, Skip, SkippedTrace
 from .steps import Kind, Step, read_steps
 
-_NO_MAPPING = SpanMapping()
+_log = logging.getLogger(__name__)
+_REACT_THOUGHT = re.compile(r"\AThought:.*?^(Final )?Answer:\s*", re.DOTALL | re.MULTILINE)
 
 
 def extract_turns(
@@ -30,11 +33,16 @@ def extract_turns(
     traces: dict[str, dict[str, Span]] = defaultdict(dict)
     for span in spans:
         traces[span.trace_id].setdefault(span.span_id, span)
-    return [
-        item
-        for trace_id, trace in traces.items()
-        for item in _read_trace(trace_id, trace, mapping or _NO_MAPPING)
-    ]
+    mapping = mapping or SpanMapping()
+    found: list[Turn | SkippedTrace] = []
+    for trace_id, trace in traces.items():
+        try:
+            found += _read_trace(trace_id, trace, mapping)
+        except Exception as error:  # One trace must not cost a worker the rest of its batch.
+            _log.warning("Trace %s is unreadable: %s", trace_id, type(error).__name__)
+            _log.debug("The cause:", exc_info=True)
+            found.append(Skip("unreadable").of(trace_id))
+    return found
 
 
 def _read_trace(
@@ -61,7 +69,7 @@ def _read_turn(
     check_spans(request, generation)
     if not request.retrievals:
         raise Skip("no_retrieval")
-    answer = returned or (reply_of(generation) if generation else None)
+    answer = returned or (generation and _REACT_THOUGHT.sub("", reply_of(generation) or ""))
     if generation is None and answer and _only_lists_documents(request, answer):
         answer = None
     question = question_in(_mapped(request, mapping.question)) or _question(request, generation)
@@ -72,21 +80,21 @@ def _read_turn(
     if not question:
         raise Skip("no_question")
     prompt = [said.text for said in generation.messages] if generation else []
-    check_lengths(request, [question, answer, *prompt])
+    check_lengths(request, [question, answer, *prompt, *(d.text for d in candidates(request))])
     contexts = seen_contexts(request, generation, question, answer)
     history = _history(request, generation, question)
+    check_redaction(message.content for message in history)
     retrievals = each_retrieval(request)
     as_retrieved = [[context.text for context in each] for each in retrievals]
     top = request.top_of(generation or request.tops[-1])
     origin, tags = describe(top, generation, request.steps, spans)
-    query = _query(request)
     return Turn(
         id=origin.trace_id if is_alone else f"{origin.trace_id}-{origin.answer_span_id}",
         question=question,
         contexts=contexts,
         answer=answer,
         history=history,
-        query=query if query and letters(query) != letters(question) else None,
+        query=_rewritten(request, question, is_follow_up=bool(history)),
         retrievals=() if as_retrieved == [[context.text for context in contexts]] else retrievals,
         tags=tags,
         origin=origin,
@@ -114,8 +122,7 @@ def _generation(request: Request, returned: str | None) -> Step | None:
         documents, query = candidates(request), _query(request)
         for call in calls:
             texts = [said.text for said in call.prompt if said.role != "assistant"]
-            is_asked = query and any(holds(text, query) for text in texts)
-            if is_asked or find_documents(documents, texts):
+            if holds(call.asked or "", query or "") or find_documents(documents, texts):
                 return call
     if calls or replies:
         return calls[0] if calls else replies[0][0]
@@ -135,22 +142,44 @@ def _query(request: Request) -> str | None:
     return next(filter(None, (step.question for step in request.retrievals)), None)
 
 
+def _rewritten(request: Request, question: str, *, is_follow_up: bool) -> str | None:
+    """The app's one search query, if it stands in for the question and is not an agent's step."""
+    queries = {step.question for step in request.searches}
+    query = queries.pop() if len(queries) == 1 else None
+    if not query or letters(query) == letters(question):
+        return None
+    return query if is_follow_up or not request.searches[0].tool_depth else None
+
+
 def _question(request: Request, generation: Step | None) -> str | None:
-    opening, query = request.tops[0], _query(request)
-    asked = [said.text for said in generation.messages if said.role == "user"] if generation else []
-    if opening.kind is Kind.CHAIN:
-        if opening.question:
-            return opening.question
+    """From the outermost span that took it; else as a model or the retriever was asked it."""
+    search, query = request.retrievals[0], _query(request)
+    around = set(_ancestors(search)) & set(request.steps)
+    holders = [step for step in _ancestors(generation) if step in around][::-1]
+    opening = request.tops[0]
+    for step in [opening, *holders]:
+        if step.kind is Kind.CHAIN and step.question:
+            return step.question
+    # An agent's later prompts end in its tools' results, so the call that began the search counts.
+    before = [
+        call for call in request.calls if call.messages and call.span.start < search.span.start
+    ]
+    call = before[-1] if before and search.tool_depth else generation
+    asked = call.asked if call and call.messages else None
+    if opening.kind is Kind.CHAIN and not isinstance(opening.input, str):
         # Under a name that we do not know, it is the argument that reached the model.
-        reached = [*asked[-1:], query or ""]
-        arguments = [] if isinstance(opening.input, str) else strings_in(opening.input)
-        passed = [text for text in arguments if any(holds(each, text) for each in reached)]
-        if passed and len(longest := max(passed, key=len)) > len(query or "") / 2:
+        passed = (text for text in strings_in(opening.input) if holds(f"{asked}\n{query}", text))
+        if len(longest := max(passed, key=len, default="")) > len(query or asked or "") / 2:
             return longest
-    if not asked or find_documents(candidates(request), asked[-1:], query or ""):
+    if not asked or find_documents(candidates(request), [asked], query or ""):
         return query
-    is_template = query and holds(asked[-1], query) and any(mark in asked[-1] for mark in ":\n")
-    return query if is_template else asked[-1]
+    is_template = holds(asked, query or "") and any(mark in asked for mark in ":\n")
+    return query if is_template and not search.tool_depth else asked
+
+
+def _ancestors(step: Step | None) -> Iterator[Step]:
+    while step and (step := step.parent):
+        yield step
 
 
 def _history(request: Request, generation: Step | None, question: str) -> tuple[Message, ...]:
@@ -173,7 +202,8 @@ def _history(request: Request, generation: Step | None, question: str) -> tuple[
                 if earlier:
                     return earlier
                 break
-    return ()
+    variables = (nested(step.attributes, "llm.prompt_template.variables") for step in request.steps)
+    return _dialogue(next(filter(None, map(conversation_in, variables)), []))
 
 
 def _dialogue(messages: list[Said]) -> tuple[Message, ...]:

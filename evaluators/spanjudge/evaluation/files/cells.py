@@ -19,8 +19,9 @@ from .text import MAX_DEPTH, TOO_DEEP
 _YES = {"yes", "y", "true", "t", "1", "1.0", "pass", "passed"}
 _NO = {"no", "n", "false", "f", "0", "0.0", "fail", "failed"}
 _LIST = re.compile(
-    r"\[\s*(\]\s*$|['\"{\[(]|\w+\(|[-\d.,\s]+\]\s*$)|\(\s*['\"].*['\",]\s*\)\s*$", re.S
+    r"\[\s*(\]\s*$|['\"“‘{\[(]|\w+\(|[-\d.,\s]+\]\s*$)|\(\s*['\"].*['\",]\s*\)\s*$", re.S
 )
+_GROUPING = re.compile(r"(?<=\d)[\s'’](?=\d{3}\b|%)")
 _AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _DAY_AND_MONTH = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2\d{2,4}\b")
 
@@ -89,16 +90,22 @@ def to_list(value: Any) -> list[Any]:
 
 
 def _literal(text: str) -> Any:
+    if text[1:].lstrip()[0] in "“‘":  # as a word processor or a Mac corrects them
+        text = text.translate(str.maketrans("“”‘’", "\"\"''"))
     try:
         return json.loads(text, strict=False)
     except ValueError:
         pass
     # NumPy prints arrays without commas, and Python would join such strings into one.
     pieces: list[str] = []
-    previous = None
+    previous: int | str | None = None
     for token in tokenize.generate_tokens(io.StringIO(text).readline):
         if token.string.strip():
-            if token.type == tokenize.STRING == previous or (token.string, previous) == ("{", "}"):
+            if token.string == "...":
+                raise ValueError("NumPy left out the middle of a long array")
+            if token.type == tokenize.STRING == previous or (
+                token.string == "{" and previous == "}"
+            ):
                 pieces.append(",")
             pieces.append(token.string)
             previous = token.string if token.type == tokenize.OP else token.type
@@ -110,7 +117,7 @@ def to_number(value: Any) -> float | None:
     """A number, with a decimal point or comma, or a percentage. None if the cell is blank."""
     if is_blank(value):
         return None
-    text = re.sub(r"\s", "", str(value)).replace("−", "-")
+    text = _GROUPING.sub("", str(value).strip()).replace("−", "-")
     if text.lower() in ("nan", "na", "n/a", "#n/a", "null", "none"):
         return None
     if _AMBIGUOUS_NUMBER.fullmatch(text):

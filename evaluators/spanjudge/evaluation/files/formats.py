@@ -3,6 +3,7 @@
 import csv
 import io
 import zipfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -39,6 +40,8 @@ def read_records(path: Path, recognise: Recognise) -> tuple[str, Records]:
         values = list(json_values(text))
         if len(values) == 1 and (rows := _unwrapped(values[0][1], recognise)) is not None:
             return "row", enumerate(rows, 1)
+        if len(values) > 1 and values[0][0] == values[-1][0]:
+            return "row", enumerate((value for _, value in values), 1)
         return "line", values
     return "line", _under_header(path, [_csv(text, mark) for mark in ",;\t|"], recognise)
 
@@ -47,6 +50,9 @@ def _unwrapped(document: Any, recognise: Recognise) -> list[Any] | None:
     """The rows of a document that is one object: a list under some key, or a list per column."""
     if not isinstance(document, dict):
         return None
+    if isinstance(document.get("columns"), list) and isinstance(document.get("data"), list):
+        header = [str(name) for name in document["columns"]]
+        return [_record(header, row) if isinstance(row, list) else row for row in document["data"]]
     columns = list(document.values())
     if recognise(document):
         if all(isinstance(column, dict) for column in columns):  # as pandas writes by default
@@ -116,7 +122,8 @@ def _under_header(path: Path, grids: Iterable[Records], recognise: Recognise) ->
         return
     _, cells, opening, rest = best
     header = ["" if cell is None else str(cell).strip() for cell in cells]
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+    counts = Counter(name.casefold() for name in header if name)
+    if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path} has two columns named {repeated[0]!r}. Rename one.")
     for part in (opening, filter(_has_content, rest)):
         for number, row in part:
@@ -133,7 +140,7 @@ def _record(header: list[str], row: Any) -> Any:
         return row
     # A spreadsheet's cells cannot slip into the next column, as those of a CSV row (a list) can.
     if isinstance(row, list):
-        named = max(index for index, name in enumerate(header, 1) if name)
+        named = max((index for index, name in enumerate(header, 1) if name), default=0)
         if len(row) < named or not all(map(is_blank, row[len(header) :])):
             return InputError(
                 f"it has {len(row)} cells where the header has {len(header)}. "

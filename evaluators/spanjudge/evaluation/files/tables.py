@@ -35,6 +35,8 @@ class Row:
     """The wanted columns that it has, under their wanted names. A blank cell is None."""
     extra: dict[str, Any]
     """Its other columns, under their own names."""
+    aliases: dict[str, str]
+    """Which of its names each wanted column went by."""
 
     @property
     def id(self) -> str:
@@ -76,16 +78,30 @@ def require(table: Table, source: str, columns: Columns, *options: str) -> None:
     """Raise unless some row has one of the columns in `options`."""
     if any(name in row.values for row in table.rows for name in options):
         return
-    present = list(dict.fromkeys(name for row in table.rows for name in (*row.values, *row.extra)))
-    unknown = {_plain(name): name for name in present if name not in columns}
-    near = [
-        match for name in options for match in difflib.get_close_matches(name, unknown, 1, 0.75)
-    ]
-    hint = f"Is {unknown[near[0]]!r} a misspelling? " if near else ""
+    present = _names_in(table)
+    near = [match for name in options for match in _near(name, present, columns)]
+    hint = f"Is {near[0]!r} a misspelling? " if near else ""
     raise InputError(
         f"{source} has no {' or '.join(map(repr, options))} column. "
         f"{hint}Its columns are: {', '.join(repr(name[:40]) for name in present[:20])}."
     )
+
+
+def refuse_misspelt(table: Table, source: str, columns: Columns, *optional: str) -> None:
+    """Raise if a column that may be left out seems to be there under a mistyped name."""
+    present = _names_in(table)
+    for name in optional:
+        if any(name not in _plain(match) for match in _near(name, present, columns)):
+            require(table, source, columns, name)
+
+
+def _names_in(table: Table) -> list[str]:
+    return list(dict.fromkeys(name for row in table.rows for name in (*row.values, *row.extra)))
+
+
+def _near(name: str, present: list[str], columns: Columns) -> list[str]:
+    unknown = {_plain(other): other for other in present if other not in columns}
+    return [unknown[match] for match in difflib.get_close_matches(name, unknown, 1, 0.8)]
 
 
 @lru_cache(maxsize=4096)
@@ -97,7 +113,7 @@ class _Names:
     def __init__(self, columns: Columns) -> None:
         self.columns = columns
         self.known = {
-            _plain(alias): (rank, name)
+            _plain(alias): (rank, name, alias)
             for name, aliases in columns.items()
             for rank, alias in enumerate([name, *aliases])
         }
@@ -106,19 +122,18 @@ class _Names:
         keys = (_plain(name) for name in names if isinstance(name, str) and len(name) < 100)
         return len({self.known[key][1] for key in keys if key in self.known})
 
-    def split(self, record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The wanted columns and the rest. Of two names for one column, the better filled wins."""
-        options = sorted(
-            (is_blank(value), *self.known[_plain(key)], key)
-            for key, value in record.items()
-            if _plain(key) in self.known
-        )
+    def split(
+        self, record: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
+        """The wanted columns, the rest, and the names that the wanted ones had."""
+        options = sorted((*self.known[_plain(k)], k) for k in record if _plain(k) in self.known)
         values: dict[str, Any] = {}
-        for blank, _, name, key in options:
+        aliases = {}
+        for _, name, alias, key in options:
             if name not in values:
                 value = record.pop(key)
-                values[name] = None if blank else value
-        return values, record
+                values[name], aliases[name] = None if is_blank(value) else value, alias
+        return values, record, aliases
 
 
 def _table(

@@ -14,7 +14,6 @@ TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep."
 
 _DECODER = json.JSONDecoder(strict=False)
 _GAP = re.compile(r"[\s,]*")
-_NEXT_RECORD = re.compile(r"^\{", re.MULTILINE)
 
 
 def check_size(path: str | Path, size: int) -> None:
@@ -47,37 +46,48 @@ def read_text(path: str | Path) -> str:
 def json_values(text: str) -> Iterator[tuple[int, Any]]:
     """Each value of JSON Lines, or each item of a JSON array, with the line that it starts on.
 
-    A broken value comes as an `InputError`, and reading goes on at the next line that opens one.
+    A broken value comes as an `InputError`, and reading goes on at the next record's line.
     """
     start = len(text) - len(text.lstrip())
     in_array = text.startswith("[", start)
     position, counted, line = start + in_array, 0, 1
+    opening = None
     while (gap := _GAP.match(text, position)) and (position := gap.end()) < len(text):
         line += text.count("\n", counted, position)
         counted = position
         if in_array and text[position] == "]":
             in_array, position = False, position + 1
             continue
-        value, position = _value_at(text, position, in_array)
-        if isinstance(value, InputError) and position == len(text):
-            in_array = False
+        if opening is None:
+            opening = _record_opening(text, position)
+        following = text.find(opening, position) if opening else -1
+        value, position = _value_at(text, position, following)
+        in_array &= position < len(text) or not isinstance(value, InputError)
         yield line, value
     if in_array:
         yield line + text.count("\n", counted), InputError("the list is not closed with ']'.")
 
 
-def _value_at(text: str, position: int, in_array: bool) -> tuple[Any, int]:
-    # Only a record starts a line with a brace. Cutting there keeps a broken one from swallowing
-    # the next, and keeps the cost of its error, which counts lines, from growing with the file.
-    following = None if in_array else _NEXT_RECORD.search(text, position + 1)
-    limit = following.start() if following else len(text)
-    source, offset = (text, 0) if in_array else (text[position:limit], position)
+def _record_opening(text: str, first: int) -> str:
+    """How each record's line begins, if that tells records from the objects inside them."""
+    indent = text[text.rfind("\n", 0, first) + 1 : first]
+    return "" if indent.strip() or text.startswith('{\n"', first) else f"\n{indent}{{"
+
+
+def _value_at(text: str, position: int, following: int) -> tuple[Any, int]:
+    # Cutting at the next record keeps a broken one from swallowing it, and keeps the cost of
+    # its error, which counts lines, from growing with the file.
+    limit = following if following >= 0 else len(text)
+    source, offset = (text[position:limit], position) if following >= 0 else (text, 0)
     try:
         value, end = _DECODER.raw_decode(source, position - offset)
     except json.JSONDecodeError as error:
         lines = source.count("\n", position - offset, min(error.pos, len(source.rstrip())))
         place = f"{lines} lines further down" if lines else f"at column {error.colno}"
-        return InputError(f"invalid JSON {place} ({error.msg.removesuffix(' at')})."), limit
+        rest = (
+            " Nothing after it was read." if following < 0 and text[error.pos :].count("{") else ""
+        )
+        return InputError(f"invalid JSON {place} ({error.msg.removesuffix(' at')}).{rest}"), limit
     except RecursionError:
         return InputError(TOO_DEEP), limit
     except ValueError:

@@ -1,5 +1,6 @@
 """Turns from rows."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from ..errors import InputError
 from ..turn import Context, Message, Turn
 from .cells import is_blank, to_list, to_text
-from .tables import BadRow, Row, Table, read_table, require, table_from_rows
+from .tables import BadRow, Row, Table, read_table, refuse_misspelt, require, table_from_rows
 
 # Ours first, then Ragas', DeepEval's and other common names.
 _COLUMNS = {
@@ -26,6 +27,9 @@ _ROLES = {
     **dict.fromkeys(["user", "human", "customer"], "user"),
     **dict.fromkeys(["assistant", "ai", "agent", "bot", "model"], "assistant"),
 }
+# DeepEval joins contexts with a bare bar. One with a space on each side belongs to a table.
+_DEEPEVAL_BAR = re.compile(r"(?<![\s|-])\|(?![|-])|(?<=\s)\|(?=[^\s|-])")
+_DEEPEVAL_SOURCE = re.compile(r"deepeval_source=(.*?),deepeval_context=(.*)", re.DOTALL)
 _TEXT_FIELDS = ("text", "content", "page_content")
 
 
@@ -48,6 +52,7 @@ def turns_from_rows(rows: Iterable[Mapping[Any, Any]]) -> Loaded:
 def _load(table: Table, source: str) -> Loaded:
     # A summary has no question and a test set has no answer, but nothing can do without both.
     require(table, source, _COLUMNS, "question", "answer")
+    refuse_misspelt(table, source, _COLUMNS, "question", "answer", "contexts")
     loaded = Loaded([], list(table.problems))
     first_seen: dict[str, Row] = {}
     given = {row.id for row in table.rows if row.values.get("id") is not None}
@@ -68,6 +73,8 @@ def _turn(row: Row, turn_id: str) -> Turn:
     for name, convert in _CONVERTERS.items():
         if (value := row.values.get(name)) is not None:
             try:
+                if row.aliases[name] == "retrieval_context" and to_list(value) == [value]:
+                    value = _DEEPEVAL_BAR.split(value) if isinstance(value, str) else value
                 fields[name] = convert(value)
             except InputError as error:
                 raise InputError(f"column {name!r}: {error}") from None
@@ -81,6 +88,8 @@ def _contexts(value: Any) -> list[Context]:
 
 
 def _context(item: Any) -> Context:
+    if isinstance(item, str) and (sourced := _DEEPEVAL_SOURCE.fullmatch(item)):
+        return Context(text=sourced[2], metadata={"source": sourced[1]})
     if not isinstance(item, dict):
         return Context(text=to_text(item))
     field = next((name for name in _TEXT_FIELDS if name in item), None)
