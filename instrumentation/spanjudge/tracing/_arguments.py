@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from spanjudge.tracing._content import QUESTION_NAMES, field
+from spanjudge.tracing._content import field
 from spanjudge.tracing._log import failed
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -34,10 +34,10 @@ class ArgumentReader:
             del self._fixed[name]
             if not takes_any and (unknown := set(wanted) - known):
                 raise TypeError(f"{function!r} has no parameter {min(unknown)!r} to pick from")
+        self._sought = {name: group for name, group in names.items() if given.get(name) is None}
         self._names = {
             name: [each for each in candidates if takes_any or each in known]
-            for name, candidates in names.items()
-            if given.get(name) is None
+            for name, candidates in self._sought.items()
         }
         self._claimed = {"self", "cls", *(each for group in names.values() for each in group)}
 
@@ -67,9 +67,8 @@ class ArgumentReader:
         for value in values:
             # A web framework's request is a mapping too, but of headers and the like.
             is_body = isinstance(value, dict) or not isinstance(value, str | Mapping)
-            if is_body and isinstance(field(value, *QUESTION_NAMES), str | list):
-                found = {name: field(value, *names) for name, names in self._names.items()}
-                return found | {"subject": field(value, *self._names["subject"], *QUESTION_NAMES)}
+            if is_body and isinstance(field(value, *self._sought["subject"]), str | list):
+                return {name: field(value, *names) for name, names in self._sought.items()}
         texts = [value for value in values if isinstance(value, str)]
         listed = _first(values, list)
         # Of several strings, the wrong one might be a key. Better no question than that.

@@ -135,9 +135,9 @@ def documents_of(value: Any) -> Iterable[Any]:
         return [value] if len(value) == 2 and isinstance(value[1], float) else value
     if hasattr(value, "columns"):
         return list(value.to_dict("records"))
-    if isinstance(value, Sized) and isinstance(value, Iterable):
-        if not isinstance(value, str | bytes | Mapping):
-            return value
+    is_single = isinstance(value, str | bytes | Mapping)
+    if not is_single and isinstance(value, Sized) and isinstance(value, Iterable):
+        return value
     held = field(value, "documents", "docs", "results", "matches", "nodes", "points")
     if not isinstance(held, list | tuple):
         return [value]

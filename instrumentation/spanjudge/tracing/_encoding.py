@@ -39,7 +39,8 @@ class _Copy(ReadableSpan):
 
 def encode(spans: Sequence[tuple[ReadableSpan, Resource]], backend: Backend) -> bytes:
     copies = [_Copy(span, resource, backend) for span, resource in spans]
-    return encode_spans(copies).SerializeToString()
+    body: bytes = encode_spans(copies).SerializeToString()
+    return body
 
 
 def halves(body: bytes) -> list[tuple[bytes, int]]:

@@ -3,7 +3,7 @@
 import multiprocessing.util
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from queue import SimpleQueue
 
@@ -33,6 +33,8 @@ class Exporter:
         """Forget threads, locks and spans, none of which are a forked child's own."""
         # Unlike Queue, this is safe when the garbage collector ends a span in the midst of a put.
         self._queue: SimpleQueue[_Entry | threading.Event] = SimpleQueue()
+        # One item for each span that is queued or being encoded: a counter that needs no lock.
+        self._unencoded: deque[None] = deque()
         self._hurry = threading.Event()
         self._started = threading.Lock()
         self._unfinished = False
@@ -51,10 +53,11 @@ class Exporter:
                 buffer.close()
 
     def submit(self, span: ReadableSpan, resource: Resource, buffers: Sequence[Buffer]) -> None:
-        if self._queue.qsize() >= _MOST_UNENCODED:
+        if len(self._unencoded) >= _MOST_UNENCODED:
             for buffer in buffers:
                 buffer.count_dropped(1, "spans end faster than they can be encoded")
             return
+        self._unencoded.append(None)
         self._queue.put((span, resource, buffers))
         self._unfinished = True
         # Started by the first span, so a server that forks after set-up has no thread to lose.
@@ -62,7 +65,7 @@ class Exporter:
             self._start()
 
     def flush(self, deadline: float) -> bool:
-        if self._started.locked():
+        if self._unencoded:
             encoded = threading.Event()
             self._queue.put(encoded)
             self._hurry.set()
@@ -111,6 +114,8 @@ class Exporter:
         for item in items:
             if isinstance(item, threading.Event):
                 item.set()
+            else:
+                self._unencoded.pop()
 
 
 def _encode_into(buffer: Buffer, spans: Sequence[tuple[ReadableSpan, Resource]]) -> None:

@@ -106,7 +106,7 @@ class Client:
 
 def _rejected_spans(content: bytes) -> int:
     try:
-        return ExportTraceServiceResponse.FromString(content).partial_success.rejected_spans
+        return int(ExportTraceServiceResponse.FromString(content).partial_success.rejected_spans)
     except Exception:
         # Some backends acknowledge in JSON.
         return 0

@@ -1,5 +1,6 @@
 """What each of the four steps records, in OpenInference's names."""
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, TypeVar, cast
@@ -22,11 +23,16 @@ _FRAMED = re.compile(r"(data|event|id|retry):.*\n|\{.*\}\r?\n")
 class _AnsweringStep(Step):
     _text: str | None = None
     _pieces: list[str] | None = None
+    _decoder: codecs.IncrementalDecoder | None = None
 
     def _returned(self, value: Any) -> None:
         self._text = content.text_of(value)
 
     def _yielded(self, value: Any) -> None:
+        if isinstance(value, bytes):
+            # A chunk can end in the middle of a character.
+            self._decoder = self._decoder or codecs.getincrementaldecoder("utf-8")("replace")
+            value = self._decoder.decode(value)
         if piece := content.piece_of(value):
             if self._pieces is None:
                 self._pieces = []

@@ -34,7 +34,7 @@ class Settings:
 
 @dataclass(slots=True)
 class _Node:
-    """What we know of a span. It hangs on the span, so it lives exactly as long as it can matter."""
+    """What we know of a span. It hangs on the span, so it lives only as long as it can matter."""
 
     processor: "Processor"
     hide: TraceConfig
@@ -84,9 +84,13 @@ class Processor(SpanProcessor):
                 # The other provider's span will never reach our backends.
                 parent = getattr(get_value(keys.STEP, parent_context), "span", trace.INVALID_SPAN)
                 span._parent = parent.get_span_context() if hasattr(parent, _NODE) else None
+            parent = getattr(parent, "__wrapped__", parent)
+            if isinstance(parent, Span) and not hasattr(parent, _NODE) and parent.is_recording():
+                # It began before we joined its provider.
+                setattr(parent, _NODE, _Node(self, self._hide))
             above = getattr(parent, _NODE, None)
             if above and above.depth < _DEEPEST:
-                node.parent, node.depth = getattr(parent, "__wrapped__", parent), above.depth + 1
+                node.parent, node.depth = parent, above.depth + 1
         except Exception:
             failed("starting a span")
 

@@ -8,6 +8,7 @@ from typing import Any
 from openinference.instrumentation import REDACTED_VALUE, TraceConfig, suppress_tracing
 from opentelemetry.attributes import BoundedAttributes
 from opentelemetry.sdk.trace import Event, Span
+from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import Link, Status
 
 from spanjudge.tracing import _keys as keys
@@ -50,7 +51,9 @@ def scrub(span: Span, config: TraceConfig | None, redact: Redact | None, *, name
     attributes, events, links, status = span.attributes or {}, span.events, span.links, span.status
     dropped = span.dropped_attributes
     span._attributes = BoundedAttributes()
-    span._events, span._links = span._new_events(), span._new_links(())
+    kept_events: BoundedList[Event] = BoundedList(None)
+    kept_links: BoundedList[Link] = BoundedList(None)
+    span._events, span._links = kept_events, kept_links
     span._status = Status(status.status_code)
 
     hidden = _also_hidden(config, attributes.get(keys.KIND)) if config else ()
@@ -75,9 +78,9 @@ def scrub(span: Span, config: TraceConfig | None, redact: Redact | None, *, name
         for event in events:
             # Older GenAI instrumentors put whole messages in events.
             if not (hidden and event.name.startswith("gen_ai.")):
-                span._events.append(Event(event.name, clean(event.attributes), event.timestamp))
+                kept_events.append(Event(event.name, clean(event.attributes), event.timestamp))
         for link in links:
-            span._links.append(Link(link.context, clean(link.attributes)))
+            kept_links.append(Link(link.context, clean(link.attributes)))
         span._status = Status(status.status_code, rewrite("status.message", status.description))
 
 
@@ -96,15 +99,19 @@ def _also_hidden(config: TraceConfig, kind: object) -> tuple[str, ...]:
     return tuple(hidden)
 
 
-def _walk(redact: Redact, key: str, value: Any) -> Any:
+def _walk(redact: Redact, key: str, value: Any, in_json: bool = False) -> Any:
+    if in_json and type(value) in (int, float):
+        # A card or phone number is no less private for being written without quotes.
+        cleaned = _text(redact, key, str(value))
+        return value if cleaned == str(value) else cleaned
     if isinstance(value, str):
         return _text(redact, key, value)
     if isinstance(value, bytes):
         return REDACTED_VALUE
     if isinstance(value, Mapping):
-        return {_text(redact, key, k): _walk(redact, key, v) for k, v in value.items()}
+        return {_text(redact, key, k): _walk(redact, key, v, in_json) for k, v in value.items()}
     if isinstance(value, list | tuple):
-        return [_walk(redact, key, item) for item in value]
+        return [_walk(redact, key, item, in_json) for item in value]
     return value
 
 
@@ -114,7 +121,7 @@ def _text(redact: Redact, key: str, text: str) -> str:
     try:
         # In JSON, escapes would hide text from the hook, and the hook could break the escapes.
         if (parsed := _json(text)) is not None:
-            cleaned = _walk(redact, key, parsed)
+            cleaned = _walk(redact, key, parsed, in_json=True)
             return text if cleaned == parsed else json.dumps(cleaned, ensure_ascii=False)
         result = redact(key, text)
         if not isinstance(result, str):
@@ -128,6 +135,12 @@ def _text(redact: Redact, key: str, text: str) -> str:
 
 def _json(text: str) -> Any:
     try:
-        return json.loads(text) if text.startswith(("{", "[")) else None
+        return json.loads(text, object_pairs_hook=_object) if text.startswith(("{", "[")) else None
     except ValueError:
         return None
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("the hook would never see the first value of a repeated key")
+    return found

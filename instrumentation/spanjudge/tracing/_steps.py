@@ -40,7 +40,7 @@ class Step:
         self.span: trace.Span = trace.INVALID_SPAN
         self._inputs = inputs
         self._name = name
-        self._recording = self._abandoned = False
+        self._recording = self._ended = self._abandoned = False
         self._outer: Context | None = None
 
     @property
@@ -84,12 +84,13 @@ class Step:
     def _encloses_current(self) -> bool:
         step = context.get_value(keys.STEP)
         while isinstance(step, Step) and step is not self:
-            step = (step._outer or {}).get(keys.STEP)
+            step = step._outer and step._outer.get(keys.STEP)
         return step is self
 
     def _start(self) -> Context:
         """Start the span, and return the context in which the step's work is to run."""
         outer = context.get_current()
+        self._ended = False
         try:
             processor = active()
             if processor is None or outer.get(context._SUPPRESS_INSTRUMENTATION_KEY):
@@ -112,8 +113,14 @@ class Step:
         return outer
 
     def _end(self, error: BaseException | None = None) -> None:
+        if self._ended:
+            return
+        self._ended = True
         # Cancellation, a closed generator and Ctrl-C are not faults of the step.
-        self._abandoned |= error is not None and not isinstance(error, Exception)
+        self._abandoned = error is not None and not isinstance(error, Exception)
+        if not self._abandoned:
+            # Or a task that schedules its successor would keep every earlier step alive.
+            self._outer = None
         if not self._recording:
             return
         self._recording = False
