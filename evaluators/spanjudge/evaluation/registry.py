@@ -26,6 +26,10 @@ ENTRY_POINT_GROUP = "spanjudge.evaluators"
 # tool: (factory, the extra that it needs)
 _BUILT_IN = {
     "local": ("spanjudge.judges.local:local", "local"),
+    "llm": ("spanjudge.judges.llm:llm", "llm"),
+    "cascade": ("spanjudge.judges.cascade:cascade", "llm,local"),
+    "ragas": ("spanjudge.tools.ragas:ragas", "ragas"),
+    "deepeval": ("spanjudge.tools.deepeval:deepeval", "deepeval"),
 }
 
 

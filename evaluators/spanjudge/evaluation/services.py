@@ -5,6 +5,9 @@ The versions here live in memory. The command line and the worker pass in stored
 
 import asyncio
 import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -16,6 +19,21 @@ DEFAULT_MAX_TOKENS = 5_000_000
 
 current_turn: ContextVar[Turn | None] = ContextVar("spanjudge_turn", default=None)
 """The turn being judged, so that a stored cache knows whose text a reply holds."""
+
+reply_label: ContextVar[str] = ContextVar("spanjudge_reply_label", default="")
+
+
+@contextmanager
+def fresh_replies(label: str | None = None) -> Iterator[None]:
+    """Judge past the cache, and leave the usual replies in it as they are.
+
+    Replies are kept under the label, so a repetition that has one can resume without paying twice.
+    """
+    token = reply_label.set(label or uuid.uuid4().hex)
+    try:
+        yield
+    finally:
+        reply_label.reset(token)
 
 
 class BudgetSpentError(Exception):
