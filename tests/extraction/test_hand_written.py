@@ -60,7 +60,7 @@ def rerank(texts):
     return span("rerank", {KIND: "RERANKER"} | given | listed("reranker.output_documents", texts))
 
 
-def call(context="\n".join(ALL), question=QUESTION, answer=ANSWER, history=(), **fields):
+def call(context=FERRY + BIKES + DOGS, question=QUESTION, answer=ANSWER, history=(), **fields):
     attributes = {KIND: "LLM", "llm.output_messages.0.message.content": answer}
     messages = [("system", context), *history, ("user", question)] if context is not None else []
     for index, (role, content) in enumerate(messages):
@@ -133,6 +133,15 @@ def test_escaping_and_wrapping_do_not_hide_a_document(present):
 )
 def test_only_what_the_prompt_holds_is_a_context(texts, prompt, expected):
     assert seen(texts, prompt) == expected
+
+
+def test_cut_documents_do_not_take_each_others_words():
+    texts = [
+        f"{DOGS} Then they may rest.",
+        f"{FERRY} {DOGS}",
+        f"{DOGS[:30]} lower stairs at night.",
+    ]
+    assert seen(texts, f"{DOGS}\n{FERRY}") == [DOGS, FERRY]
 
 
 def test_the_question_and_titles_are_not_mistaken_for_a_dropped_document():
@@ -230,6 +239,29 @@ def test_several_turns_in_one_trace(shape, root):
     turns = from_every_source(spans[root == "missing" :])
     assert [said(turn) for turn in turns] == expected
     assert len({turn.id for turn in turns}) == len({turn.origin.span_id for turn in turns}) == 2
+
+
+def test_a_session_that_holds_one_request():
+    inner = request(search())
+    turn = turn_of(request(inner, question=None, answer=None))
+    assert (said(turn), turn.origin.span_id) == ((QUESTION, ALL, ANSWER), inner[0].span_id)
+
+
+def test_siblings_that_are_not_the_question():
+    steps = [request(question="session-41", answer="loaded"), *exchange("Any dogs?", DOGS, "Yes.")]
+    steps += [search(), call("Be brief.", f"{FERRY}\nQuestion: {QUESTION}")]
+    assert said(turn_of(span("POST /ask", {}, *steps))) == (QUESTION, [FERRY], ANSWER)
+
+
+def test_a_graders_score_does_not_bring_its_document_into_the_turn():
+    steps = [search(), call(DOGS, answer="5"), call(FERRY, answer="9"), call(FERRY)]
+    assert said(turn_of(request(*steps))) == (QUESTION, [FERRY], ANSWER)
+
+
+def test_an_apps_own_cut_at_a_round_length_is_no_damage():
+    (text,) = seen([LONG], LONG[:1000])
+    assert text.startswith(LONG[:990])
+    assert LONG[:1001].startswith(text)
 
 
 def test_one_failed_request_does_not_cost_its_neighbour():
@@ -332,7 +364,10 @@ IDS_ONLY = {"gen_ai.retrieval.documents": '[{"id": "d1", "score": 1}]'}
         ("no_document_text", lambda: request(genai_search(), call())),
         ("no_document_text", lambda: request(search([]), call(LONG))),
         ("contexts_not_in_prompt", lambda: request(search(), call("Be brief."))),
-        ("truncated_text", lambda: request(search([LONG, DOGS]), call(LONG[:1024]))),
+        (
+            "truncated_text",
+            lambda: request(search([LONG[:900], LONG[900:1800]]), call(LONG[:1024])),
+        ),
         ("redacted", lambda: request(search(["__REDACTED__"]), call())),
         ("abandoned_stream", lambda: request(search(), call(), more={"spanjudge.abandoned": True})),
         ("request_failed", lambda: request(search(), call(), status="ERROR")),

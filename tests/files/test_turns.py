@@ -86,7 +86,8 @@ def test_every_format_gives_the_same_turns(tmp_path, name):
 
 
 def test_a_title_empty_rows_and_loose_headers(load):
-    text = 'Answers, March;;\n\n Question ;ANSWER;Key Points;Tags;Cost\n;;;;\nWhy?;So.;"a\nb";x, y;0,5\n'
+    text = "Answers, March;;\n\n Question ;ANSWER;Key Points;Tags;Cost\n;;;;\n"
+    text += 'Why?;So.;"a\nb";x, y;0,5\n'
     assert load("t.csv", text).turns == [
         Turn(
             id="1",

@@ -31,7 +31,7 @@ def each_retrieval(request: Request) -> tuple[tuple[Context, ...], ...]:
     """What each retriever and reranker returned, in the order in which they finished."""
     return tuple(
         tuple(map(_context, _readable(step)))
-        for step in sorted(request.retrievals[::-1], key=lambda step: step.span.end)
+        for step in sorted(request.retrievals, key=lambda step: step.span.end)
         if _readable(step) or not (step.retrieval_above or step.documents)
     )
 
@@ -51,7 +51,7 @@ def seen_contexts(
         texts = [said.text for said in messages]
         if sightings := find_documents(documents, texts, question):
             break
-    check_prompt_end(sightings, texts)
+    check_prompt_end(request, sightings, texts)
     contexts = [_context(seen.document, seen) for seen in sightings]
     if not contexts:
         # A wrapper around a model may record no prompt, or the bare question as one.
@@ -81,7 +81,8 @@ def _tool_results(request: Request, feeders: list[Step]) -> list[str]:
 def _feeders(request: Request, generation: Step, answer: str) -> list[Step]:
     """The generation and the calls whose replies went into it, as in refine or map-reduce."""
     feeders = [generation]
-    earlier = [call for call in request.calls if call.span.start < generation.span.start]
+    since, until = request.retrievals[0].span.start, generation.span.start
+    earlier = [call for call in request.calls if since <= call.span.start < until]
     texts = [said.text for said in generation.prompt]
     if answer != reply_of(generation):
         texts.append(answer)

@@ -57,14 +57,15 @@ def check_lengths(request: Request, texts: Iterable[str]) -> None:
                 raise Skip("truncated_text")
 
 
-def check_prompt_end(sightings: Iterable[Sighting], texts: list[str]) -> None:
+def check_prompt_end(request: Request, sightings: Iterable[Sighting], texts: list[str]) -> None:
     """Skip if a message stops in the middle of a document, at a length that looks like a limit."""
     for seen in sightings:
         text = texts[seen.message]
         is_round = len(text) % 100 == 0 or len(text) % 128 == 0 or len(text) % 1024 == 1023
         if is_round and len(seen.text) < len(seen.document.text):
             tail = letters(text[-40:])
-            if tail and tail in letters(seen.document.text):
+            is_longest = all(_is_longest(text, step) for step in request.steps)
+            if is_longest and tail and tail in letters(seen.document.text):
                 raise Skip("truncated_text")
 
 

@@ -18,13 +18,14 @@ from typing import Any, NamedTuple
 from .documents import Document
 from .payloads import strings_in
 
-_ESCAPE = re.compile(r"\\+(?:u([0-9a-f]{4})|x([0-9a-f]{2})|[nrt])", re.IGNORECASE)
+_ESCAPE = re.compile(r"\\(?<!\\\\)\\*+(?:u([0-9a-f]{4})|x([0-9a-f]{2})|[nrt])", re.IGNORECASE)
 _ASCII_MARKS = bytes(byte for byte in range(128) if not chr(byte).isalnum())
 _MARKS = re.compile(r"[\W_]+")
 _UNSPACED = "\u0e00-\u0eff\u3000-\u9fff\uff00-\uffef"
 _WORD = re.compile(rf"[^\s{_UNSPACED}]+|\S")
 _SENTENCE_END = re.compile(rf"[.!?。！？][{re.escape(string.punctuation)}”’]*$")
 _TAKEN = "\0"
+_UNTAKEN = re.compile(r"[^\0]+")
 # All in letters. A shorter match could be chance: a stock phrase, or a word inside another.
 _PROBE = 16
 _OPENING = 28
@@ -77,6 +78,14 @@ class _Run(NamedTuple):
     end: int
     place: int
     """Where they start in the prompt."""
+
+    @property
+    def length(self) -> int:
+        return self.end - self.start
+
+    @property
+    def stop(self) -> int:
+        return self.place + self.length
 
 
 _Found = dict[Document, tuple[int, int, str]]
@@ -143,23 +152,26 @@ class _Prompt:
         free = self.free
         for key in {key for key in map(letters, titles) if len(key) >= _PROBE}:
             free = free.replace(key, _TAKEN * len(key))
-        rest = _TAKEN.join(filter(None, free.split(_TAKEN)))
         keys = {document: letters(document.text) for document in documents}
-        shared = {
-            document: sum(run.end - run.start for run in _runs(key, rest))
-            for document, key in keys.items()
+        places = _first_places(keys.values(), free)
+        runs = {doc: found for doc, key in keys.items() if (found := [*_runs(key, free, places)])}
+        words = {document: _Words(document.text) for document in runs}
+        offers = [(run, doc) for doc in runs for run in runs[doc] if words[doc].is_excerpt(run)]
+        # Apps mostly cut the end off, so an opening goes before the same text inside a neighbour.
+        offers.sort(key=lambda offer: (offer[0].start > 0, -offer[0].length))
+        taken = bytearray(len(free))
+        granted: dict[Document, list[_Run]] = {}
+        for run, document in offers:
+            # Two runs that meet may share a few letters by chance.
+            if taken.count(0, run.place, run.stop) >= min(_LONG_RUN, run.length * 3 // 4):
+                taken[run.place : run.stop] = b"\1" * run.length
+                granted.setdefault(document, []).append(run)
+                self.free = _without(self.free, run.place, run.length)
+        return {
+            document: (min(own).place, max(own).stop, text)
+            for document, own in granted.items()
+            if (text := words[document].excerpt(sorted(own)))
         }
-        found = {}
-        for document in sorted(filter(shared.get, documents), key=lambda doc: -shared[doc]):
-            words = _Words(document.text)
-            runs = [run for run in _runs(keys[document], free) if words.is_excerpt(run)]
-            if text := words.excerpt(runs):
-                last = runs[-1]
-                found[document] = (runs[0].place, last.place + last.end - last.start, text)
-                for run in runs:
-                    free = _without(free, run.place, run.end - run.start)
-                    self.free = _without(self.free, run.place, run.end - run.start)
-        return found
 
     def header(self, document: Document, start: int, end: int, text: str) -> dict[str, str]:
         """The metadata that stands beside the document."""
@@ -193,7 +205,7 @@ class _Words:
 
     def is_excerpt(self, run: _Run) -> bool:
         """Whether the run is long, or opens the document, or holds a whole sentence."""
-        if run.end - run.start >= (_LONG_RUN if run.start else _OPENING):
+        if run.length >= (_LONG_RUN if run.start else _OPENING):
             return True
         low, high = self._covered(run.start, run.end)
         return sum(map(self._is_boundary, range(low, high + 1))) >= 2
@@ -220,17 +232,34 @@ class _Words:
             return True
         before, after = self.words[index - 1], self.words[index]
         return (
-            bool(_SENTENCE_END.search(before[0])) or "\n" in self.text[before.end() : after.start()]
+            bool(_SENTENCE_END.search(before[0][-5:]))
+            or "\n" in self.text[before.end() : after.start()]
         )
 
 
-def _runs(key: str, prompt: str) -> Iterator[_Run]:
+def _probes(key: str) -> list[int]:
+    """Where to sample a document's letters. Every stretch of 23 or more holds a sample."""
+    last = len(key) - _PROBE
+    return [*range(0, last, _PROBE // 2), last] if last >= 0 else []
+
+
+def _first_places(keys: Iterable[str], prompt: str) -> dict[str, int]:
+    """Where the prompt first holds each sample of the documents, found in one pass."""
+    samples = {key[probe : probe + _PROBE] for key in keys for probe in _probes(key)}
+    places: dict[str, int] = {}
+    for stretch in _UNTAKEN.finditer(prompt):
+        for place in range(stretch.start(), stretch.end() - _PROBE + 1):
+            if (sample := prompt[place : place + _PROBE]) in samples:
+                places.setdefault(sample, place)
+    return places
+
+
+def _runs(key: str, prompt: str, places: dict[str, int]) -> Iterator[_Run]:
     """The stretches of a document's letters that the prompt holds, in the document's order."""
     reached = 0
-    for probe in [*range(0, len(key) - _PROBE, _PROBE // 2), len(key) - _PROBE]:
-        if probe < 0 or probe + _PROBE <= reached:
-            continue
-        if (place := prompt.find(key[probe : probe + _PROBE])) < 0:
+    for probe in _probes(key) if places else ():
+        place = places.get(key[probe : probe + _PROBE])
+        if place is None or probe + _PROBE <= reached:
             continue
         start, end = probe, probe + _PROBE
         # The probe may occur more than once: go on from wherever the longer text is found.

@@ -11,7 +11,8 @@ from .steps import Kind, Step, in_time_order, is_mapped_request, under
 _MAX_WRAPPERS = 16
 _MAX_CONCURRENT = 64
 _VERDICT = re.compile(
-    r"\W*(\w+\W+)?(yes|no|true|false|(not |ir)?relevant|(un)?safe|pass|fail)\W*", re.IGNORECASE
+    r"\W*(\w+\W+)?(yes|no|true|false|(not |ir)?relevant|(un)?safe|pass|fail|\d\d?(\.\d+)?)\W*",
+    re.IGNORECASE,
 )
 
 
@@ -78,7 +79,7 @@ def reply_of(call: Step) -> str | None:
 
 
 def is_verdict(text: str) -> bool:
-    """Whether a reply is just a grader's yes or no."""
+    """Whether a reply is just a grader's yes, no or score."""
     return len(text) < 50 and bool(_VERDICT.fullmatch(text))
 
 
@@ -95,7 +96,7 @@ def find_requests(tops: list[Step], depth: int = 0) -> list[Request]:
         elif top.kind in (Kind.CHAIN, Kind.LLM) and (answered or len(tops) == 1):
             several = depth < _MAX_WRAPPERS and _may_hold_several(top, request)
             inner = find_requests(top.children, depth + 1) if several else []
-            requests += inner if len(inner) > 1 else [request]
+            requests += inner if len(inner) > 1 or _only_wraps(request, inner) else [request]
         else:
             loose.append(top)
     if loose:
@@ -105,15 +106,24 @@ def find_requests(tops: list[Step], depth: int = 0) -> list[Request]:
 
 def _may_hold_several(top: Step, request: Request) -> bool:
     """Whether a span may be a session or a batch, rather than one question."""
+    if top.question is None:
+        return len(request.searches) > 1 or top.answer is None
     if len(request.searches) < 2:
         return False
-    if top.question is None or _has_moved_on(request, top.question):
+    if _has_moved_on(request, top.question):
         return True
     asked = [step.question or "" for step in request.searches]
     asked += [said.text for call in request.calls for said in call.prompt]
     if any(holds(text, top.question) for text in asked):
         return False
     return not any(holds(top.answer or "", reply_of(call) or "") for call in request.replies)
+
+
+def _only_wraps(outer: Request, inner: list[Request]) -> bool:
+    """Whether a span with no answer of its own, such as a session, holds one whole request."""
+    root = inner[0].root if inner and outer.tops[0].answer is None else None
+    is_whole = root is not None and root.question and root.answer and inner[0].retrievals
+    return bool(is_whole) and inner[0].replies[-1:] == outer.replies[-1:]
 
 
 def _has_moved_on(request: Request, question: str) -> bool:

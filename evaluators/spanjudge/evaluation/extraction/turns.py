@@ -153,19 +153,25 @@ def _rewritten(request: Request, question: str, *, is_follow_up: bool) -> str | 
 
 def _question(request: Request, generation: Step | None) -> str | None:
     """From the outermost span that took it; else as a model or the retriever was asked it."""
-    search, query = request.retrievals[0], _query(request)
+    search, opening = request.retrievals[0], request.tops[0]
     around = set(_ancestors(search)) & set(request.steps)
     holders = [step for step in _ancestors(generation) if step in around][::-1]
-    opening = request.tops[0]
-    for step in [opening, *holders]:
+    for step in filter(None, [request.root, *holders]):
         if step.kind is Kind.CHAIN and step.question:
             return step.question
+    # Without the root, the first step's input is the question only if the rest made use of it.
+    queries = [step.question for step in request.retrievals if step.question]
+    used = [*queries, *(call.asked or "" for call in request.calls)]
+    first = opening.question if opening.kind is Kind.CHAIN else None
+    if first and any(holds(text, first) for text in used):
+        return first
     # An agent's later prompts end in its tools' results, so the call that began the search counts.
     before = [
         call for call in request.calls if call.messages and call.span.start < search.span.start
     ]
     call = before[-1] if before and search.tool_depth else generation
     asked = call.asked if call and call.messages else None
+    query = next((each for each in queries if holds(asked or "", each)), _query(request))
     if opening.kind is Kind.CHAIN and not isinstance(opening.input, str):
         # Under a name that we do not know, it is the argument that reached the model.
         passed = (text for text in strings_in(opening.input) if holds(f"{asked}\n{query}", text))

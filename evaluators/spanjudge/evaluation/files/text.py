@@ -13,7 +13,7 @@ MAX_DEPTH = 50
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep."
 
 _DECODER = json.JSONDecoder(strict=False)
-_GAP = re.compile(r"[\s,]*")
+_CONTENT = re.compile(r"[^\s,]")
 
 
 def check_size(path: str | Path, size: int) -> None:
@@ -50,46 +50,53 @@ def json_values(text: str) -> Iterator[tuple[int, Any]]:
     """
     start = len(text) - len(text.lstrip())
     in_array = text.startswith("[", start)
-    position, counted, line = start + in_array, 0, 1
-    opening = None
-    while (gap := _GAP.match(text, position)) and (position := gap.end()) < len(text):
-        line += text.count("\n", counted, position)
-        counted = position
-        if in_array and text[position] == "]":
-            in_array, position = False, position + 1
-            continue
-        if opening is None:
-            opening = _record_opening(text, position)
-        following = text.find(opening, position) if opening else -1
-        value, position = _value_at(text, position, following)
-        in_array &= position < len(text) or not isinstance(value, InputError)
-        yield line, value
-    if in_array:
-        yield line + text.count("\n", counted), InputError("the list is not closed with ']'.")
-
-
-def _record_opening(text: str, first: int) -> str:
-    """How each record's line begins, if that tells records from the objects inside them."""
-    indent = text[text.rfind("\n", 0, first) + 1 : first]
-    return "" if indent.strip() or text.startswith('{\n"', first) else f"\n{indent}{{"
-
-
-def _value_at(text: str, position: int, following: int) -> tuple[Any, int]:
-    # Cutting at the next record keeps a broken one from swallowing it, and keeps the cost of
+    line = 1 + text.count("\n", 0, start)
+    # Cutting between records keeps a broken one from swallowing the next, and keeps the cost of
     # its error, which counts lines, from growing with the file.
-    limit = following if following >= 0 else len(text)
-    source, offset = (text[position:limit], position) if following >= 0 else (text, 0)
+    for piece in _pieces(text, start + in_array):
+        position = counted = 0
+        while (position := _after_gap(piece, position)) < len(piece):
+            line += piece.count("\n", counted, position)
+            counted = position
+            if in_array and piece[position] == "]":
+                in_array, position = False, position + 1
+                continue
+            value, position = _value_at(piece, position)
+            if isinstance(value, InputError) and text.endswith(piece):
+                in_array = False
+            yield line, value
+        line += piece.count("\n", counted)
+    if in_array:
+        yield line, InputError("the list is not closed with ']'.")
+
+
+def _after_gap(text: str, position: int) -> int:
+    found = _CONTENT.search(text, position)
+    return found.start() if found else len(text)
+
+
+def _pieces(text: str, start: int) -> Iterator[str]:
+    """The text, cut before each line that opens an object at the first record's indentation."""
+    first = _after_gap(text, start)
+    indent = text[text.rfind("\n", 0, first) + 1 : first]
+    is_telling = not indent.strip() and not text.startswith('{\n"', first)
+    while is_telling and (cut := text.find(f"\n{indent}{{", start) + 1):
+        yield text[start:cut]
+        start = cut
+    yield text[start:]
+
+
+def _value_at(piece: str, position: int) -> tuple[Any, int]:
     try:
-        value, end = _DECODER.raw_decode(source, position - offset)
+        return _DECODER.raw_decode(piece, position)
     except json.JSONDecodeError as error:
-        lines = source.count("\n", position - offset, min(error.pos, len(source.rstrip())))
+        lines = piece.count("\n", position, min(error.pos, len(piece.rstrip())))
         place = f"{lines} lines further down" if lines else f"at column {error.colno}"
-        rest = (
-            " Nothing after it was read." if following < 0 and text[error.pos :].count("{") else ""
-        )
-        return InputError(f"invalid JSON {place} ({error.msg.removesuffix(' at')}).{rest}"), limit
+        cause = f"invalid JSON {place} ({error.msg.removesuffix(' at')})."
+        if (unread := piece.rstrip().count("\n", error.pos)) > 1:
+            cause += f" The next {unread} lines were not read."
     except RecursionError:
-        return InputError(TOO_DEEP), limit
+        cause = TOO_DEEP
     except ValueError:
-        return InputError("a number has too many digits."), limit
-    return value, offset + end
+        cause = "a number has too many digits."
+    return InputError(cause), len(piece)
