@@ -141,6 +141,19 @@ def test_beside_phoenixs_set_up(run_app, sink, order):
     assert sink.one("request").attributes["service.version"] == "1"
 
 
+def test_instrumentors_follow_a_later_phoenix_set_up(run_app, sink):
+    run_app(f"""{PHOENIX_OTEL}
+    instrumentors_tracer = {OURS}.get_tracer("openinference.instrumentation.some")
+    register(endpoint=URL + "/v1/traces", project_name="theirs", verbose=False)
+    instrumentors_tracer.start_span("first").end()
+    with request("q"):
+        instrumentors_tracer.start_span("inside").end()
+    """)
+    assert sink.names() == ["first", "inside", "request"]
+    assert {span.resource["openinference.project.name"] for span in sink.spans} == {"theirs"}
+    assert {span.attributes["service.version"] for span in sink.spans} == {"1"}
+
+
 def test_phoenixs_grpc_exporter_counts_as_one_to_the_same_phoenix(run_app, sink):
     """The exporter is real. Only its sending is replaced, as the sink speaks no gRPC."""
     run_app(
@@ -161,8 +174,8 @@ def test_phoenixs_grpc_exporter_counts_as_one_to_the_same_phoenix(run_app, sink)
 
 @pytest.mark.parametrize(
     "order",
-    [(LANGFUSE, OURS), (OURS, LANGFUSE), (REGISTER, OURS, LANGFUSE)],
-    ids=["after", "before", "when Langfuse removes Phoenix's exporter"],
+    [(LANGFUSE, OURS), (OURS, LANGFUSE), (REGISTER, OURS, LANGFUSE), (OURS, LANGFUSE, REGISTER)],
+    ids=["after", "before", "when Langfuse removes Phoenix's exporter", "before both"],
 )
 def test_beside_langfuses_set_up(run_app, sink, other_sink, order):
     run_app(f"""{PHOENIX_OTEL}

@@ -71,12 +71,12 @@ def test_a_disabled_sdk_sends_nothing(start, sink, monkeypatch):
     assert sink.posts == []
 
 
-def demand(token, headers):
-    return lambda post: None if post.headers.get("authorization") == token else (401, headers)
+def demand(token, refusal):
+    return lambda post: None if post.headers.get("authorization") == token else refusal
 
 
-PHOENIX = {"x-phoenix-server-version": "20.26.1"}
-WORKER = {"WWW-Authenticate": 'Bearer realm="spanjudge"'}
+PHOENIX = 401, {"x-phoenix-server-version": "20.26.1"}
+WORKER = 401, {}, b"Send Authorization: Bearer SPANJUDGE_TOKEN."
 
 
 def test_each_server_gets_only_the_credential_made_for_it(start, sink, other_sink, monkeypatch):
@@ -89,10 +89,15 @@ def test_each_server_gets_only_the_credential_made_for_it(start, sink, other_sin
     assert credentials(other_sink) == {None, "Bearer sj"}
 
 
-def test_one_phoenixs_key_is_not_offered_to_another(start, sink, other_sink, monkeypatch, caplog):
-    monkeypatch.setenv("PHOENIX_COLLECTOR_ENDPOINT", other_sink.url)
+@pytest.mark.parametrize("refusal", [PHOENIX, (401, {})], ids=["another Phoenix", "a stranger"])
+def test_no_credential_goes_to_another_server(
+    start, sink, other_sink, monkeypatch, caplog, refusal
+):
+    if refusal is PHOENIX:
+        monkeypatch.setenv("PHOENIX_COLLECTOR_ENDPOINT", other_sink.url)
+    monkeypatch.setenv("SPANJUDGE_TOKEN", "sj")
     monkeypatch.setenv("PHOENIX_API_KEY", "px-secret")
-    sink.reply = demand("Bearer other", PHOENIX)
+    sink.reply = demand("Bearer other", refusal)
     start()
     with request("q"):
         pass

@@ -13,6 +13,7 @@ _ANSWER_NAMES = ("answer", "output_text", "response", "result", "output", "messa
 _TEXT_NAMES = ("content", "text")
 _DOCUMENT_TEXT = ("page_content", "content", "text", "document", "chunk", "passage", "body")
 _DOCUMENT_FIELDS = frozenset((*_DOCUMENT_TEXT, "id", "score"))
+_USUAL_FIELDS = frozenset(("content", "text", "id", "score", "metadata"))
 _ROLES = {"human": "user", "ai": "assistant"}
 _DEEPEST = 6
 
@@ -25,7 +26,7 @@ def to_json(value: object) -> str:
 
 def field(item: Any, *names: str) -> Any:
     """The first of these keys or attributes that `item` has."""
-    is_mapping = isinstance(item, dict | Mapping)
+    is_mapping = type(item) is dict or isinstance(item, Mapping)
     for name in names:
         value = item.get(name) if is_mapping else getattr(item, name, None)
         if value is not None and not callable(value):
@@ -169,6 +170,11 @@ def add_document(attributes: dict[str, Any], prefix: str, index: int, document: 
 
 
 def _parts_of(document: Any) -> tuple[str, Any, Any, Any]:
+    if type(document) is dict and document.keys() <= _USUAL_FIELDS:
+        # The usual case, read without the search below, which costs several times as much.
+        get = document.get
+        if isinstance(text := get("content") or get("text"), str):
+            return text, get("id"), get("score"), get("metadata")
     score = field(document, "score", "relevance_score")
     if not isinstance(document, dict):
         # LlamaIndex wraps a node in its score, and not every node has a text field.

@@ -52,7 +52,7 @@ class Client:
             cause = getattr(error, "reason", error)
             cut = isinstance(cause, BrokenPipeError | ConnectionResetError)
             # Other errors can quote a header, and so a key.
-            text = str(cause) if isinstance(cause, OSError) else type(cause).__name__
+            text = (isinstance(cause, OSError) and str(cause)) or type(cause).__name__
             if cut and self._authorize():
                 return self.send(body)
             return Reply("cut" if cut else "unavailable", text)
@@ -76,10 +76,10 @@ class Client:
         if "authorization" in self._headers or not (self._phoenix_key or self._worker_token):
             return False
         with suppress(Exception):
-            status, headers, _ = self._post(b"")
+            status, headers, content = self._post(b"")
             if status in (401, 403) and "x-phoenix-server-version" in headers:
                 self._headers |= bearer(self._phoenix_key)
-            elif status == 401:
+            elif status == 401 and b"SPANJUDGE_TOKEN" in content:
                 self._headers |= bearer(self._worker_token)
         return "authorization" in self._headers
 
@@ -119,6 +119,6 @@ def _retry_after(headers: Message) -> float:
         wait = (
             float(value) if is_seconds else parsedate_to_datetime(value).timestamp() - time.time()
         )
-    except ValueError:
+    except (ValueError, OverflowError):
         return 0.0
     return min(max(wait, 0.0), _LONGEST_PAUSE)

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from openinference.instrumentation import TraceConfig, get_current_trace_config
+from openinference.instrumentation import TraceConfig
 from opentelemetry import trace
 from opentelemetry.context import Context, get_value
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 
 from spanjudge.tracing import _keys as keys
 from spanjudge.tracing._buffer import Buffer
 from spanjudge.tracing._export import Exporter
 from spanjudge.tracing._log import failed, warn
 from spanjudge.tracing._providers import exports_to, processors_of
-from spanjudge.tracing._redaction import Redact, hides_anything, scrub
+from spanjudge.tracing._redaction import Redact, hides_anything, scrub, switches_in_scope
 
 # A task that schedules its successor makes an endless line of ancestors, which we must not keep.
 _DEEPEST = 200
@@ -46,13 +46,15 @@ class _Node:
 
 class Processor(SpanProcessor):
     def __init__(
-        self, provider: TracerProvider, exporter: Exporter, on_trace: Callable[[], object]
+        self, provider: TracerProvider, exporter: Exporter, follow_global: Callable[[], object]
     ) -> None:
         self.provider = provider
         self.tracer = provider.get_tracer(keys.SCOPE)
         self.beside_foreign_provider = False
+        self.successor: TracerProvider | None = None
+        """A provider that the app set up after ours, and which now gets our provider's spans."""
         self._exporter = exporter
-        self._on_trace = on_trace
+        self._follow_global = follow_global
         self._hide = TraceConfig()
         self.configure(None)
 
@@ -63,6 +65,7 @@ class Processor(SpanProcessor):
         self._route: tuple[object, list[Buffer]] = (None, [])
         self._resource: tuple[object, Resource, dict[str, Any]] = (None, Resource({}), {})
         self._settings = settings
+        self.successor = self.successor if settings else None
 
     def stand_ins(self) -> list[SpanProcessor]:
         """The app's processors that serve one of our backends in our place."""
@@ -74,10 +77,14 @@ class Processor(SpanProcessor):
         if self._settings is None:
             return
         try:
-            node = _Node(self, get_current_trace_config(self._hide))
+            self._follow_global()
+            if self.successor:
+                span._resource = self.successor.resource
+                self.successor._active_span_processor.on_start(span, parent_context)
+                return
+            node = _Node(self, switches_in_scope(self._hide))
             setattr(span, _NODE, node)
             if span.parent is None or span.parent.is_remote:
-                self._on_trace()
                 return
             parent = trace.get_current_span(parent_context)
             if self.beside_foreign_provider and not hasattr(parent, _NODE):
@@ -100,6 +107,9 @@ class Processor(SpanProcessor):
         if (settings := self._settings) is None:
             return
         try:
+            if self.successor:
+                self.successor._active_span_processor._on_ending(span)
+                return
             node = getattr(span, _NODE, None) or _Node(self, self._hide)
             node.ended = True
             is_ai = _is_ai(span)
@@ -109,6 +119,10 @@ class Processor(SpanProcessor):
                 _want_ancestors(node)
         except Exception:
             failed("ending a span")
+
+    def on_end(self, span: ReadableSpan) -> None:
+        if self.successor:
+            self.successor._active_span_processor.on_end(span)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return self._exporter.flush(time.monotonic() + timeout_millis / 1000)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from opentelemetry import trace
-from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from spanjudge.tracing._backends import Backend, DefaultPhoenix, address
@@ -50,6 +50,23 @@ def add_processor(provider: TracerProvider, processor: SpanProcessor) -> None:
     chosen = {"OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT", "OTEL_ATTRIBUTE_COUNT_LIMIT"} & set(os.environ)
     if not chosen and provider._span_limits.max_span_attributes == _SDK_ATTRIBUTE_LIMIT:
         provider._span_limits.max_span_attributes = _ATTRIBUTE_LIMIT
+
+
+def share_sampler(source: TracerProvider, provider: TracerProvider) -> None:
+    provider.sampler = source.sampler
+    for tracer in list(provider._tracers.values()):
+        tracer.sampler = source.sampler
+
+
+def put_attributes(span: trace.Span, attributes: dict[str, Any]) -> None:
+    """`set_attributes` for values known to be valid, whose checking is a sixth of our cost."""
+    # OpenInference's proxy for a span masks what it is given, so it is not passed by.
+    held: Any = span._attributes if issubclass(type(span), Span) else None  # type: ignore[attr-defined]
+    fits = held is not None and len(held) + len(attributes) <= (held.maxlen or 0)
+    if fits and held.max_value_len is None and span.is_recording():
+        held._dict.update(attributes)
+    else:
+        span.set_attributes(attributes)
 
 
 def processors_of(provider: TracerProvider) -> Sequence[SpanProcessor]:

@@ -5,8 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields
 from typing import Any
 
-from openinference.instrumentation import REDACTED_VALUE, TraceConfig, suppress_tracing
+from openinference.instrumentation import (
+    REDACTED_VALUE,
+    TraceConfig,
+    get_current_trace_config,
+    suppress_tracing,
+)
+from openinference.instrumentation import config as openinference_config
 from opentelemetry.attributes import BoundedAttributes
+from opentelemetry.context import get_value
 from opentelemetry.sdk.trace import Event, Span
 from opentelemetry.sdk.util import BoundedList
 from opentelemetry.trace import Link, Status
@@ -44,6 +51,13 @@ _DOCUMENTS = ("gen_ai.retrieval.documents", keys.RERANK_INPUT, keys.RERANK_OUTPU
 
 def hides_anything(config: TraceConfig) -> bool:
     return any(getattr(config, switch) for switch in _SWITCHES)
+
+
+def switches_in_scope(default: TraceConfig) -> TraceConfig:
+    """`default`, or a stricter copy inside OpenInference's `using_trace_config`."""
+    # This runs for every span, and looking first is several times cheaper than asking.
+    key = getattr(openinference_config, "_HIDDEN_FIELDS_KEY", None)
+    return default if key and not get_value(key) else get_current_trace_config(default)
 
 
 def scrub(span: Span, config: TraceConfig | None, redact: Redact | None, *, name: bool) -> None:

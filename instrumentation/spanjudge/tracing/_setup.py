@@ -17,7 +17,7 @@ from spanjudge.tracing._buffer import ExportStats
 from spanjudge.tracing._export import Exporter
 from spanjudge.tracing._log import failed, forget_warnings, warn
 from spanjudge.tracing._processor import Processor, Settings
-from spanjudge.tracing._providers import add_processor, new_provider
+from spanjudge.tracing._providers import add_processor, new_provider, processors_of, share_sampler
 from spanjudge.tracing._redaction import Redact
 
 _EXIT_TIMEOUT = 3.0
@@ -84,7 +84,15 @@ class _Setup:
             self.processors[provider].configure(self.settings)
             add_processor(provider, self.processors[provider])
         self._active, self._global = self.processors[provider], trace.get_tracer_provider()
-        self._active.beside_foreign_provider = foreign
+        self._active.beside_foreign_provider, self._active.successor = foreign, None
+        if self._private and self._private is not provider:
+            # Instrumentors keep the provider that they were first given. Unless its spans follow
+            # ours, one trace is split between two projects or backends.
+            self.processors[self._private].successor = provider
+            share_sampler(provider, self._private)
+            if len(processors_of(self._private)) > 1:
+                # Somebody has added an exporter to it, which must go on getting our spans.
+                self._active = self.processors[self._private]
         return self._active
 
     def _watch_process(self) -> None:

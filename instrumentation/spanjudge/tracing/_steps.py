@@ -11,6 +11,7 @@ from opentelemetry.trace import Status, StatusCode
 
 from spanjudge.tracing import _keys as keys
 from spanjudge.tracing._log import failed
+from spanjudge.tracing._providers import put_attributes
 from spanjudge.tracing._setup import active
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,6 +27,13 @@ def current_trace_id() -> str | None:
 def _trace_id(span: trace.Span) -> str | None:
     ids = span.get_span_context()
     return trace.format_trace_id(ids.trace_id) if ids.is_valid else None
+
+
+def _describe(error: Exception) -> str:
+    try:
+        return f"{type(error).__name__}: {error}"
+    except Exception:
+        return type(error).__name__
 
 
 class Step:
@@ -99,15 +107,15 @@ class Step:
             while isinstance(left := outer.get(keys.STEP), Step) and self._follows(left):
                 outer = left._outer or Context()
             self._outer = outer
-            inner = Context({**outer, **self._shared(outer), keys.STEP: self})
+            inner = {**outer, **self._shared(outer), keys.STEP: self}
             attributes: dict[str, Any] = {k: inner[k] for k in CONTEXT_ATTRIBUTES if k in inner}
             attributes[keys.KIND] = self.kind
             name = self._name or self.default_name
             self.span = processor.tracer.start_span(name, outer, attributes=attributes)
             self._recording = self.span.is_recording()
-            outer = trace.set_span_in_context(self.span, inner)
+            outer = trace.set_span_in_context(self.span, cast(Context, inner))
             if self._recording:
-                self.span.set_attributes(self._opening())
+                put_attributes(self.span, self._opening())
         except Exception:
             failed(f"starting a {self.default_name}")
         return outer
@@ -127,14 +135,13 @@ class Step:
         try:
             try:
                 if isinstance(error, Exception):
-                    self.span.set_status(StatusCode.ERROR, type(error).__name__)
+                    self.span.set_status(StatusCode.ERROR, _describe(error))
                 elif error is None:
                     self.span.set_status(_OK)
                 else:
                     self.span.set_attribute(keys.ABANDONED, True)
-                self.span.set_attributes(self._closing())
+                put_attributes(self.span, self._closing())
                 if isinstance(error, Exception):
-                    self.span.set_status(StatusCode.ERROR, f"{type(error).__name__}: {error}")
                     self.span.record_exception(error)
             finally:
                 self.span.end()
