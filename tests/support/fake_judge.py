@@ -128,7 +128,7 @@ def _length(node, name, fault, items):
 def _drop_ids(filled, fault):
     """The list faults, for verdicts that are keyed by id."""
     keep = {"too_few": 2, "empty_list": 0}.get(fault)
-    ids = [key for key in filled if re.fullmatch(r"[a-z]\d+", key)]
+    ids = [key for key in filled if re.fullmatch(r"k?\d+|[A-Z]+", key)]
     return filled if keep is None else {k: v for k, v in filled.items() if k not in ids[keep:]}
 
 

@@ -6,6 +6,7 @@ A factory takes `metrics` (None for its default), `services` and its own keyword
 
 import inspect
 import pkgutil
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import entry_points
@@ -28,6 +29,10 @@ _BUILT_IN = {
     "local": ("spanjudge.judges.local:local", "local"),
     "llm": ("spanjudge.judges.llm:llm", "llm"),
     "cascade": ("spanjudge.judges.cascade:cascade", "llm,local"),
+    "pairwise": ("spanjudge.judges.llm:pairwise", "llm"),
+    "keyword_coverage": ("spanjudge.judges.rules:keyword_coverage", "cli"),
+    "citation_validity": ("spanjudge.judges.rules:citation_validity", "cli"),
+    "retrievals": ("spanjudge.judges.rules:retrievals", "cli"),
     "ragas": ("spanjudge.tools.ragas:ragas", "ragas"),
     "deepeval": ("spanjudge.tools.deepeval:deepeval", "deepeval"),
 }
@@ -60,10 +65,9 @@ def _build(
         return spec
     if isinstance(spec, CustomEvaluator):
         return spec()
-    options = dict(definitions.get(spec, {}))
-    use = options.pop("use", spec)
+    use, options = _definition(spec, definitions)
     threshold = options.pop("threshold", None)
-    own_metrics = tuple(options.pop("metrics", ())) or None
+    own_metrics = _names(spec, options.pop("metrics", ())) or None
     factory, model = _find(use, definitions)
     if model:
         options["model"] = model
@@ -74,12 +78,32 @@ def _build(
         _check_options(spec, factory, options)
         evaluator = factory(metrics=metrics or own_metrics, services=services, **options)
     if threshold is not None:
-        if not isinstance(threshold, int | float) or not 0 <= threshold <= 1:
+        if type(threshold) not in (int, float) or not 0 <= threshold <= 1:
             raise InputError(f"The threshold of {spec!r} must lie between 0 and 1.")
         version = digest(evaluator.version, threshold)
         evaluator = replace(evaluator, threshold=threshold, version=version)
     keeps_own_name = isinstance(factory, CustomEvaluator) and spec not in definitions
     return evaluator if keeps_own_name else replace(evaluator, name=spec)
+
+
+def _definition(spec: str, definitions: Definitions) -> tuple[str, dict[str, Any]]:
+    """The options under `llm` hold for every `llm:MODEL`, below that evaluator's own."""
+    own = dict(definitions.get(spec, {}))
+    use = own.pop("use", spec)
+    if not isinstance(use, str):
+        raise InputError(f"The option use of {spec!r} must be a name, such as 'llm:gpt-4.1-mini'.")
+    if "services" in own:
+        raise InputError(f"{spec!r} has no option 'services'.")
+    tool, _, model = use.partition(":")
+    shared = definitions.get(tool, {}) if model else {}
+    return use, own if "use" in shared else {**shared, **own}
+
+
+def _names(spec: str, metrics: Any) -> tuple[str, ...]:
+    names = [metrics] if isinstance(metrics, str) else metrics
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"The metrics of {spec!r} must be a list of names.")
+    return tuple(dict.fromkeys(names))
 
 
 def _find(use: str, definitions: Definitions) -> tuple[Factory, str]:
@@ -90,13 +114,18 @@ def _find(use: str, definitions: Definitions) -> tuple[Factory, str]:
             return pkgutil.resolve_name(path), model
     plugins = entry_points(group=ENTRY_POINT_GROUP)
     if tool in plugins.names:
-        return plugins[tool].load(), model
-    if model:
+        try:
+            return plugins[tool].load(), model
+        except Exception as error:
+            raise _cannot_load(use, error) from error
+    if tool.endswith(".py"):
+        raise InputError(f"Name the module, not its file, in {use!r}: as in checks:is_polite.")
+    if model and all(part.isidentifier() for part in re.split("[.:]", use)):
         try:
             found = pkgutil.resolve_name(use)
-        except (ImportError, AttributeError, ValueError) as error:
-            if "." in tool or isinstance(error, AttributeError) or _lacks_other(error, tool):
-                raise InputError(f"Cannot load the evaluator {use!r}: {error}") from error
+        except Exception as error:  # the user's module may raise anything
+            if "." in tool or not _is_no_module(error, tool):
+                raise _cannot_load(use, error) from error
         else:
             if not isinstance(found, CustomEvaluator):
                 raise InputError(f"{use!r} is not an evaluator. Decorate it with @evaluator.")
@@ -104,9 +133,13 @@ def _find(use: str, definitions: Definitions) -> tuple[Factory, str]:
     raise unknown("evaluator", tool, [*_BUILT_IN, *plugins.names, *definitions])
 
 
-def _lacks_other(error: Exception, module: str) -> bool:
-    """True when the module exists and one of its own imports failed."""
-    return isinstance(error, ImportError) and error.name != module
+def _is_no_module(error: Exception, module: str) -> bool:
+    """False when the module exists and something in it failed."""
+    return isinstance(error, ModuleNotFoundError) and error.name == module
+
+
+def _cannot_load(use: str, error: Exception) -> InputError:
+    return InputError(f"Cannot load the evaluator {use!r}: {type(error).__name__}: {error}")
 
 
 def _check_options(spec: str, factory: Factory, options: Mapping[str, Any]) -> None:

@@ -74,7 +74,7 @@ class JudgeClient:
 
     def prompt_tokens(self, messages: Sequence[ChatMessage], schema: Schema | None = None) -> int:
         """An estimate. A schema is mostly punctuation, which takes more tokens than prose."""
-        described = len(json.dumps(schema)) // 3 if schema else 0
+        described = len(json.dumps(schema)) * 2 // 5 if schema else 0
         return described + sum(estimate_tokens(message["content"]) + 4 for message in messages)
 
     async def chat(
