@@ -1,0 +1,1 @@
+"""Other evaluation libraries as evaluators: their prompts and arithmetic, our judge client."""
