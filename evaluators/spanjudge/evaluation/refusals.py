@@ -55,7 +55,7 @@ _DECLINES = _any_of(
     rf"(?:{SOURCE}|they|it) (?:{_NOT} (?:\w{{1,12}}ly |seem to |appear to )?"
     rf"(?:contain|provide|include|have|offer|give)|(?:contain|provide|give)s? no|lacks?) "
     rf"{_words(5)}{_FACTS}",
-    rf"{SOURCE} (?:is|are) (?:insufficient|not (?:enough|sufficient)|silent)|{SOURCE} says? nothing",
+    rf"{SOURCE} (?:(?:is|are) (?:insufficient|not (?:enough|sufficient)|silent)|says? nothing)",
     rf"(?:none of|nothing in|neither of) {SOURCE} (?:\w{{1,12}}ly )?"
     r"(?:mention|specif|say|state|address|discuss|explain|answer|contain|provide)",
     r"(?:there(?: is|'s| are| was) )?(?:no|not enough|insufficient|isn't (?:enough|any)) "
@@ -96,7 +96,8 @@ _SMALL_TALK = _any_of(
     r"(?:(?:I(?:'m| am) )?(?:so |very |really )?(?:sorry|afraid)|I apologi[sz]e|(?:my )?apologies)"
     r"(?: (?:for|about) (?:the|any|that) ?\w{0,20})?$",
     r"(?:unfortunately|sure(?: thing)?|certainly|of course|ok(?:ay)?|hello|hi(?: there)?|well"
-    r"|therefore|thus|so|however|(?:great|good) question|you(?:'re| are) (?:very )?welcome"
+    r"|therefore|thus|so|however|in (?:summary|conclusion|short)|to summari[sz]e|that's it"
+    r"|(?:great|good) question|you(?:'re| are) (?:very )?welcome"
     r"|good luck|stay safe|enjoy|no problem|have a \w{1,12} day|answer|note|as an AI.{0,30})$",
     r"thank(?:s| you)(?: (?:very|so) much)?(?: for (?:asking|your \w{1,12}|the question))?$",
     r"(?:I )?hope (?:this|that|it|the|these)(?: \w{1,12})? (?:help|answer|clarif|is helpful)",
@@ -111,7 +112,8 @@ _SMALL_TALK = _any_of(
     r"(?:context|details|information))",
     rf"(?:based (?:solely |only )?on|according to|from|given|in|with) {SOURCE}(?: in {SOURCE})?$",
     r"(?:leider|entschuldigung|(?:es )?tut mir leid|gerne?|hallo|danke|vielen dank)$",
-    rf"ich hoffe$|das hilft(?: \w{{1,8}}){{0,2}}$|(?:laut|anhand|basierend auf) {_words(2)}{_QUELLE}$",
+    r"ich hoffe$|das hilft(?: \w{1,8}){0,2}$",
+    rf"(?:laut|anhand|basierend auf) {_words(2)}{_QUELLE}$",
     r"(?:mi (?:di)?spiace|purtroppo|scusa|certo|certamente|ciao|grazie)$|spero (?:che|di) .{0,30}"
     rf"(?:aiut|util)|(?:in base a\w{{0,3}}|secondo) {_words(1)}{_FONTE}(?: fornit[oie])?$",
     rf"(?:很|非常)?(?:抱歉|对不起|遗憾|不好意思|你好|您好|好的|当然|谢谢|因此|所以)$"
@@ -129,7 +131,7 @@ _REFERS = _any_of(
 _BREAK = re.compile(
     r"(?P<turn>[,;，；]? ?(?:\b(?:but|however|although|though|yet|because|except|aber|jedoch"
     r"|sondern|weil|ma|però|tuttavia)\b,?|但是?|不过|然而|因为|可是)"
-    r"|[;；:：—(（]| [-–] |, (?:as|since|so)\b)|[,，] ?(?:and\b)?| (?:and|und|e) ",
+    r"|[;；:：—(（]| [-–] |, (?:as|since|so|therefore)\b)|[,，] ?(?:and\b)?| (?:and|und|e) ",
     re.IGNORECASE,
 )
 _CONTINUES = _any_of(
@@ -162,8 +164,13 @@ def is_refusal(answer: str) -> bool:
 
 def asserted(sentence: str) -> str:
     """The sentence from its first asserting clause to its last. Empty when it has none."""
-    spans = [(start, end) for kind, start, end in _clauses(sentence, False) if kind == "asserts"]
-    return sentence[spans[0][0] : spans[-1][1]].strip() if spans else ""
+    clauses = list(_clauses(sentence, declined=False))
+    asserting = [clause for clause in clauses if clause[0] == "asserts"]
+    if not asserting:
+        return ""
+    start = 0 if asserting[0] is clauses[0] else asserting[0][1]
+    end = len(sentence) if asserting[-1] is clauses[-1] else asserting[-1][2]
+    return sentence[start:end].strip()
 
 
 def _clauses(sentence: str, declined: bool) -> Iterator[tuple[_Kind, int, int]]:

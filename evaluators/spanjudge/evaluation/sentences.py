@@ -3,6 +3,11 @@
 import re
 from collections.abc import Iterator
 
+
+def word_set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
 _MARKER = r"(?:[-*+•‣◦–>]+|#{1,6}|\(?\d{1,3}[.)]|\(?[a-z]\))[ \t]+|\d{1,3}、|•"
 _LEADING_MARKERS = re.compile(rf"(?:{_MARKER}){{1,3}}")
 # A line that starts in lower case after a long, unfinished one is wrapped text, not a new item.
@@ -15,19 +20,19 @@ _STOP = re.compile(
 )
 _NEXT_WORD = re.compile(r"\s*(\S{0,20})")
 _DOTTED = re.compile(r"(?:[^\W\d]{1,2}\.)+[^\W\d]|[^\W\d]")
-_NEVER_LAST = frozenset(
+_NEVER_LAST = word_set(
     """mr mrs ms dr prof st mt gen col lt sgt capt rev sen gov hon vs cf approx e.g i.e viz
     bzw ca vgl ggf evtl inkl zzgl sog bspw z.b d.h u.a hr fr geb
-    sig sig.ra dott dott.ssa avv ing egr""".split()  # noqa: SIM905
+    sig sig.ra dott dott.ssa avv ing egr"""
 )
-_SOMETIMES_LAST = frozenset(
+_SOMETIMES_LAST = word_set(
     """etc inc ltd co corp jr sr al no nos vol fig p pp sec art ch dept est min max hrs oz lb lbs
     ft tsp tbsp ave jan feb mar apr jun jul aug sep sept oct nov dec
-    usw nr abs mio mrd str ecc pag es cap tel""".split()  # noqa: SIM905
+    usw nr abs mio mrd str ecc pag es cap tel"""
 )
-_OPENERS = frozenset(
+_OPENERS = word_set(
     """The This That These Those It Its He She They We You There However But In On At If When
-    Der Die Das Es Er Sie Il La Lo Gli""".split()  # noqa: SIM905
+    Der Die Das Es Er Sie Il La Lo Gli"""
 )
 _BEFORE_ORDINAL = frozenset({"am", "im", "vom", "zum", "zur", "der", "des", "dem", "den", "das"})
 _AFTER_ORDINAL = re.compile(

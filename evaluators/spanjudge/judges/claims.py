@@ -14,7 +14,7 @@ _ANNOUNCES = re.compile(
 )
 _ANSWER_FOLLOWS = re.compile(
     r"here(?:'s|’s| is) (?:my|the|a|an) (?:\w+ )?(?:answer|summary|response)\b"
-    r"(?:$|\W*$| (?:to|based|of|in|within)\b[^:]*:?$)",
+    r"(?:\W*$| (?:to|based|of|in|within)\b[^:]*:?$)",
     re.IGNORECASE,
 )
 _LABEL = re.compile(
@@ -24,7 +24,8 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _CITATION = re.compile(
-    r"[(\[](?:(?:sources?|passages?|contexts?|doc\w{0,7}):? ){0,2}\d{1,3}(?:\D{1,6}\d{1,3}){0,9}[)\]]\W*",
+    r"[(\[](?:(?:sources?|passages?|contexts?|doc\w{0,7}):? ){0,2}\d{1,3}"
+    r"(?:\D{1,6}\d{1,3}){0,9}[)\]]\W*",
     re.IGNORECASE,
 )
 _STATES_MORE = re.compile(r"\d|\b(?:because|which|who|since|weil|perché)\b", re.IGNORECASE)
@@ -39,7 +40,7 @@ def split_claims(answer: str) -> list[str]:
         claim = asserted(sentence)
         if not claim or (position > 1 and _CITATION.fullmatch(sentence)):
             continue
-        if position == len(sentences) or not _leads_in(claim, sentence):
+        if position == len(sentences) or not _leads_in(claim):
             claims.append(claim)
     return list(dict.fromkeys(claims))
 
@@ -50,11 +51,11 @@ def key_points(turn: Turn) -> list[str]:
     return given or split_sentences(turn.reference or "")
 
 
-def _leads_in(claim: str, sentence: str) -> bool:
+def _leads_in(claim: str) -> bool:
     if _LABEL.fullmatch(claim) or _ANSWER_FOLLOWS.match(claim):
         return True
     return (
-        sentence.rstrip("*_ ").endswith((":", "："))
+        claim.rstrip("*_ ").endswith((":", "："))
         and len(claim.split()) <= _LONGEST_LEAD_IN
         and _ANNOUNCES.search(claim) is not None
         and _STATES_MORE.search(claim) is None

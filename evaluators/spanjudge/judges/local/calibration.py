@@ -16,11 +16,6 @@ def sigmoid(logit: float) -> float:
     return 0.5 + 0.5 * math.tanh(logit / 2)
 
 
-def logit(probability: float) -> float:
-    probability = clip(probability, 1e-6, 1 - 1e-6)
-    return math.log(probability / (1 - probability))
-
-
 def clip(value: float, low: float, high: float) -> float:
     return min(max(value, low), high)
 
@@ -46,7 +41,7 @@ class Calibration(_Fitted):
     risk_limit: float
     """An answer fails from this risk on."""
     unsure: dict[str, tuple[float, float]]
-    """For each metric, the values (for faithfulness the risks) at which verdicts are often wrong."""
+    """By metric, the probabilities between which its verdicts are often wrong."""
 
     @classmethod
     def read(cls, path: str | Path) -> "Calibration":

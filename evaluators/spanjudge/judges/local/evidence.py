@@ -11,13 +11,13 @@ from spanjudge.judges.sentences import split_sentences
 from .words import stems, terms
 
 _LONGEST_PASSAGE = 70
-PREMISE_WORDS = 90
+_SURROUNDING_WORDS = 90
 
 
-def chunks(sentence: str, size: int, overlap: int = 0) -> Iterator[str]:
+def chunks(sentence: str, overlap: int = 0) -> Iterator[str]:
     """A run-on sentence in parts of about equal length."""
     listed = sentence.split()
-    parts = math.ceil(len(listed) / size)
+    parts = math.ceil(len(listed) / _LONGEST_PASSAGE)
     step = math.ceil(len(listed) / max(parts, 1)) or 1
     for start in range(0, len(listed), step):
         yield " ".join(listed[max(0, start - overlap) : start + step])
@@ -33,20 +33,21 @@ class Passage:
 @dataclass(frozen=True)
 class Evidence:
     closest: Passage
-    premise: str
-    """The closest passage and those that complete it, in the order of the contexts."""
+    cover: str
+    """The closest passage and those that hold the claim's other words, in their own order."""
+    surroundings: str
+    """The cover with its neighbours and the next best matches."""
 
 
 class Sources:
     """An index of the sentences of some texts."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self.texts = texts
         self.passages = [
             Passage(part, context, tuple(stems(part)))
             for context, text in enumerate(texts)
             for sentence in split_sentences(text)
-            for part in chunks(sentence, _LONGEST_PASSAGE, overlap=10)
+            for part in chunks(sentence, overlap=10)
         ] or [Passage("", 0, ())]
         self._holders: dict[str, set[int]] = defaultdict(set)
         self._pair_holders: dict[tuple[str, str], set[int]] = defaultdict(set)
@@ -76,16 +77,18 @@ class Sources:
             if not (gains := self._matches(wanted)):
                 break
             chosen.append(max(gains, key=lambda i: (gains[i] + 0.2 * overall[i], -i)))
+        cover = self._joined(chosen)
         # The sentence before often names what a pronoun stands for.
-        nearby = [ranked[0] - 1, *ranked[1:3], ranked[0] + 1, *ranked[3:8], ranked[0] + 2]
-        length = sum(len(self.passages[index].stems) for index in chosen)
-        for index in nearby:
+        best = ranked[0]
+        for index in [best - 1, *ranked[1:3], best + 1, *ranked[3:8], best + 2]:
             if index not in chosen and 0 <= index < len(self.passages):
-                if length + len(self.passages[index].stems) <= PREMISE_WORDS:
+                length = sum(len(self.passages[each].stems) for each in [*chosen, index])
+                if length <= _SURROUNDING_WORDS:
                     chosen.append(index)
-                    length += len(self.passages[index].stems)
-        premise = " ".join(self.passages[index].text for index in sorted(chosen))
-        return Evidence(self.passages[ranked[0]], premise)
+        return Evidence(self.passages[best], cover, self._joined(chosen))
+
+    def _joined(self, indices: Sequence[int]) -> str:
+        return " ".join(self.passages[index].text for index in sorted(indices))
 
     def _matches(self, wanted: Sequence[str]) -> dict[int, float]:
         scores: dict[int, float] = defaultdict(float)

@@ -52,7 +52,6 @@ class _Model:
     def __init__(self, source: Source, precision: Precision, pool: Executor) -> None:
         with _loading:
             self.network, self.config = _load(source, self.task, precision)
-        self.source = source
         self._pool = pool
         self._window: int = min(384, self.config.get("max_position_embeddings", 512) - 32)
 
@@ -63,13 +62,13 @@ class _Model:
         starts = range(0, len(offsets) - overlap, size - overlap)
         return [text[offsets[at][0] : offsets[at : at + size][-1][1]] for at in starts]
 
-    def windows(self, text: str, beside: str) -> list[str]:
+    def _windows(self, text: str, beside: str) -> list[str]:
         """Overlapping parts of a text, each of which fits the model beside a shortened other."""
         taken = len(self.network.tokenizer.encode(beside))
         room = self._window - taken
         return self._split(text, room, overlap=room // 6)
 
-    def shortened(self, text: str) -> str:
+    def _shortened(self, text: str) -> str:
         """A question that would crowd out the text, reduced to its start and its end."""
         offsets = self.network.tokenizer.encode(text, add_special_tokens=False).offsets
         half = self._window // 4
@@ -85,8 +84,8 @@ class _Model:
         return [list(islice(outputs, len(group))) for group in groups]
 
     def _questioned(self, pairs: Sequence[Pair]) -> list[list[Pair]]:
-        short = [(self.shortened(question), text) for question, text in pairs]
-        return [[(asked, part) for part in self.windows(text, asked)] for asked, text in short]
+        short = [(self._shortened(question), text) for question, text in pairs]
+        return [[(asked, part) for part in self._windows(text, asked)] for asked, text in short]
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class Entailer(_Model):
         """A long premise counts by its best window, and a long hypothesis by its worst part."""
         parts = [self._split(hypothesis, self._window // 2, 0) for _, hypothesis in pairs]
         groups = [
-            [(window, part) for window in self.windows(premise, part)]
+            [(window, part) for window in self._windows(premise, part)]
             for (premise, _), split in zip(pairs, parts, strict=True)
             for part in split
         ]
@@ -145,11 +144,11 @@ class Reranker(_Model):
         if len(self.config.get("id2label", ())) != 1:
             raise InputError(f"{source.name!r} is not a reranker: it must give one score a pair.")
 
-    def rank(self, pairs: Sequence[Pair]) -> list[tuple[float, str]]:
-        """For each question and text, the best window's logit and that window."""
+    def rank(self, pairs: Sequence[Pair]) -> list[tuple[float, str, str]]:
+        """For each question and text: the best window's logit, the question and that window."""
         groups = self._questioned(pairs)
         return [
-            max((float(out[0]), window) for (_, window), (_, out) in zip(group, ran, strict=True))
+            max((float(logits[0]), *pair) for pair, (_, logits) in zip(group, ran, strict=True))
             for group, ran in zip(groups, self._run(groups), strict=True)
         ]
 

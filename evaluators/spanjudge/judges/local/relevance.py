@@ -1,26 +1,28 @@
-"""Whether a context helps to answer a question, and whether an answer addresses it."""
+"""The signals for whether a context helps with a question, and whether an answer addresses it."""
 
+import math
 import re
 from collections.abc import Sequence
 
 from spanjudge.evaluation.turn import Turn
 
 from .calibration import Signals, clip
-from .models import Reader, Reranker
+from .panel import Panel
+from .replies import is_polar, polarity, suits
 from .words import stems, terms
 
 _LEANS_ON_HISTORY = re.compile(
     r"\b(?:it|its|they|them|their|he|him|his|she|her|this|that|these|those|ones?|there|else|more"
-    r"|other|also|too|then|(?:what|how) about|I mean[t]?)\b|^\W*(?:and|but|so|or|why)\b",
+    r"|other|also|too|then|(?:what|how) about|I meant?)\b|^\W*(?:and|but|so|or|why)\b",
     re.IGNORECASE,
 )
 # Below this logit the reranker is so sure of a miss that the slower reader is not asked.
 _HOPELESS = -8.0
-_NO_ANSWER = -12.0
+_SURE = 12.0
 
 
 def wordings(turn: Turn) -> list[str]:
-    """The question, and for a follow-up also the question behind the user's earlier ones."""
+    """The question, and for a follow-up also the question behind the user's last one."""
     if turn.query and turn.query.strip():
         return [turn.query]
     earlier = [message.content for message in turn.history if message.role == "user"]
@@ -29,32 +31,40 @@ def wordings(turn: Turn) -> list[str]:
     return [turn.question]
 
 
-def relevance_signals(
-    reranker: Reranker, reader: Reader, questions: Sequence[str], texts: Sequence[str]
-) -> list[Signals]:
-    """For each text, under the wording of the question that suits it best."""
-    ranked = [
-        [
-            (score, question, window)
-            for score, window in reranker.rank([(question, t) for t in texts])
-        ]
-        for question in questions
-    ]
-    best = [max(options) for options in zip(*ranked, strict=True)]
-    readings = iter(reader.read([(q, window) for score, q, window in best if score > _HOPELESS]))
+def context_signals(panel: Panel, questions: Sequence[str], texts: Sequence[str]) -> list[Signals]:
+    """For each text on its own, under the wording of the question that suits it best."""
+    ranked = panel.reranker.rank([(question, text) for text in texts for question in questions])
+    best = [max(ranked[at : at + len(questions)]) for at in range(0, len(ranked), len(questions))]
+    hopeful = [(question, window) for score, question, window in best if score > _HOPELESS]
+    margins = (clip(reading.margin, -_SURE, _SURE) for reading in panel.reader.read(hopeful))
     return [
         {
             "rank": score,
-            "answers": clip(next(readings).margin, _NO_ANSWER, 12)
-            if score > _HOPELESS
-            else _NO_ANSWER,
-            "covers": coverage(question, window),
+            "reader_margin": next(margins) if score > _HOPELESS else -_SURE,
+            "covers": _coverage(question, window),
         }
         for score, question, window in best
     ]
 
 
-def coverage(text: str, by: str) -> float:
+def answer_signals(panel: Panel, questions: Sequence[str], answer: str) -> Signals:
+    [signals] = context_signals(panel, questions, [answer])
+    *asked, given = panel.embedder.embed([*questions, answer])
+    question = questions[0]
+    # Picking one of two, or affirming, may rightly use no word beyond the question's.
+    chooses = is_polar(question) or " or " in question
+    adds = set(terms(answer)) - set(stems(question)) - {"ask", "want", "know", "good", "great"}
+    return {
+        **signals,
+        "similarity": max(float(vector @ given) for vector in asked),
+        "length": math.log1p(min(len(terms(answer)), 20)),
+        "echoes": float(not adds and signals["covers"] > 0.5 and ("?" in answer or not chooses)),
+        "suits": suits(question, answer),
+        "affirms": float(polarity(answer) is not None and is_polar(question)),
+    }
+
+
+def _coverage(text: str, by: str) -> float:
     """The share of a text's terms that another holds."""
     wanted = set(terms(text))
     return len(wanted & set(stems(by))) / len(wanted) if wanted else 0.0
