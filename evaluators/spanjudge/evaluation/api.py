@@ -113,11 +113,16 @@ def _load(given: Any) -> "Loaded":
 
 def _block_on(work: Coroutine[Any, Any, None]) -> None:
     """In a thread of its own, since a notebook's event loop is already running in this one."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(work)
+
+    def finish() -> None:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            runner.get_loop().run_until_complete(task)
+
     with ThreadPoolExecutor(1) as thread:
-        runner = asyncio.Runner()
-        loop = thread.submit(runner.get_loop).result()
         try:
-            thread.submit(runner.run, work).result()
-        finally:  # an interrupt must stop the spending too
-            loop.call_soon_threadsafe(lambda: [task.cancel() for task in asyncio.all_tasks(loop)])
-            thread.submit(runner.close).result()
+            thread.submit(finish).result()
+        except KeyboardInterrupt:  # it must stop the spending too
+            loop.call_soon_threadsafe(task.cancel)
+            raise
