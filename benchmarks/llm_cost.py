@@ -57,7 +57,13 @@ async def ours(url, stack):
 async def phoenix(url, stack):
     from phoenix.evals import LLM, metrics
 
-    llm = LLM("openai", MODEL, base_url=url, api_key="x", initial_per_second_request_rate=1e6)
+    llm = LLM(
+        provider="openai",
+        model=MODEL,
+        base_url=url,
+        api_key="x",
+        initial_per_second_request_rate=1e6,
+    )
     faithful, correct = metrics.FaithfulnessEvaluator(llm), metrics.CorrectnessEvaluator(llm)
     relevant = metrics.DocumentRelevanceEvaluator(llm)
 

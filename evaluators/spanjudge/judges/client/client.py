@@ -130,7 +130,8 @@ class JudgeClient:
         key = hashlib.sha256(described.encode()).hexdigest()
         if under_way := self._buying.get(key):
             await under_way.wait()
-        done = self._buying[key] = asyncio.Event() if under_way is None else under_way
+        else:
+            self._buying[key] = asyncio.Event()
         try:
             if (stored := await self._services.cache.get(key)) is not None:
                 with suppress(ValueError):  # accepted once, by a check that has since changed
@@ -142,9 +143,8 @@ class JudgeClient:
             await self._services.cache.put(key, json.dumps([text, models]))
             return value
         finally:
-            if self._buying.get(key) is done:
-                del self._buying[key]
-            done.set()
+            if not under_way:
+                self._buying.pop(key).set()
 
     async def _converse(
         self, messages: Sequence[ChatMessage], schema: Schema | None, read: Callable[[str], T]

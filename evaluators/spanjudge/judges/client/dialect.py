@@ -11,6 +11,7 @@ from .options import ClientOptions, OutputMode
 ChatMessage = Mapping[str, str]
 Schema = Mapping[str, Any]
 
+_LIST_LIMITS = ("minItems", "maxItems")
 _NAMES_FORMAT = re.compile(
     r"response.?format|schema|json.?object|json mode|structured.output|grammar|guided|\bstrict\b"
 )
@@ -28,6 +29,7 @@ class Dialect:
     """The older name comes first: a server that lacks the newer one ignores it in silence."""
     temperature: bool = True
     system_role: bool = True
+    list_limits: bool = True
     ignores_schema: bool = False
 
     def request(
@@ -37,7 +39,8 @@ class Dialect:
         body: dict[str, Any] = {"model": options.model, "messages": sent}
         if schema is not None:
             if self.output == "json_schema":
-                described = {"name": "reply", "strict": is_strict(schema), "schema": schema}
+                shape = schema if self.list_limits else _without_list_limits(schema)
+                described = {"name": "reply", "strict": is_strict(schema), "schema": shape}
                 body["response_format"] = {"type": "json_schema", "json_schema": described}
             elif self.output == "json_object":
                 body["response_format"] = {"type": "json_object"}
@@ -60,6 +63,8 @@ class Dialect:
         if self.limit_field and self.limit_field in complaint:
             renamed = "max_completion_tokens" if self.limit_field == "max_tokens" else None
             return replace(self, limit_field=renamed)
+        if self.list_limits and any(word.lower() in complaint for word in _LIST_LIMITS):
+            return replace(self, list_limits=False)
         if has_schema and self.output != "prompt" and _NAMES_FORMAT.search(complaint):
             return replace(self, output="json_object" if self.output == "json_schema" else "prompt")
         if self.system_role and _NAMES_SYSTEM_ROLE.search(complaint):
@@ -70,6 +75,13 @@ class Dialect:
 def ask_for(schema: Schema) -> str:
     compact = json.dumps(schema, ensure_ascii=False, separators=(",", ":"))
     return f"Reply with only a JSON object that fits this JSON schema:\n{compact}"
+
+
+def _without_list_limits(schema: Schema) -> Any:
+    return json.loads(
+        json.dumps(schema),
+        object_hook=lambda node: {k: v for k, v in node.items() if k not in _LIST_LIMITS},
+    )
 
 
 def is_strict(node: Any) -> bool:

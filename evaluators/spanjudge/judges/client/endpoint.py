@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import os
 import random
 import re
@@ -22,15 +23,19 @@ from spanjudge.evaluation.services import Services
 from spanjudge.evaluation.usage import Usage, record_usage
 
 from .errors import JudgeError, TooLargeError
-from .health import Health
+from .health import Health, Standing
 from .options import OPENAI_HOST, Address, ClientOptions
 from .replies import Envelope, read_envelope
 
 _LONGEST_WAIT = 60.0
-_LONGEST_RETRY_AFTER = 3_600.0
+_LONGEST_REST = 3_600.0
 _OVERFLOW = re.compile(
     r"context.{0,3}(?:length|window|size)|maximum context|(?:prompt|input) is too long"
     r"|too many (?:input )?tokens|request too large|token count.{0,40}exceeds",
+    re.IGNORECASE,
+)
+_WRONG_SETUP = re.compile(
+    r"api key not valid|(?:invalid|incorrect|valid) api.key|invalid model|not a valid model",
     re.IGNORECASE,
 )
 # Providers echo a wrong key, whole or with its middle starred out.
@@ -41,14 +46,16 @@ class RefusedError(JudgeError):
     """The server is well, and will not take this request as it is."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Setback(Exception):
     cause: str
     retry_after: float = 0.0
     lasting: bool = False
     """No request will fare better until somebody acts."""
-    tries: int | None = None
-    """The most tries that this kind of failure is worth."""
+    throttled: bool = False
+    most_retries: float = math.inf
+    rest: float = 0.0
+    """How long to leave the server alone, should it turn out to be down."""
 
 
 class Endpoint:
@@ -82,34 +89,38 @@ class Endpoint:
         self, path: str, body: Mapping[str, Any], prompt_tokens: int, output_limit: int
     ) -> Envelope:
         content = json.dumps(body, separators=(",", ":")).encode()
-        health, tries, began_suspect = self._health, 0, False
+        health, retries = self._health, self._options.retries
+        before: Standing | None = None
+        tries = 0
         while True:
             async with self._slots:
                 await health.admit()
+                before, tries = before or health.standing, tries + 1
                 with health.sending():
-                    tries += 1
-                    if tries == 1:
-                        began_suspect = health.suspect
                     try:
                         return await self._send(path, content, prompt_tokens, output_limit)
                     except _Setback as setback:
-                        self._give_up_if_due(setback, tries, began_suspect)
-            backoff = self._options.retry_delay * 2 ** (tries - 1) * random.uniform(1, 1.25)
-            await asyncio.sleep(min(backoff, _LONGEST_WAIT))
+                        if self._gives_up(setback, tries, before):
+                            raise JudgeError(setback.cause) from None
+            backoff = self._options.retry_delay * 2 ** (min(tries, retries) - 1)
+            await asyncio.sleep(min(backoff * random.uniform(1, 1.25), _LONGEST_WAIT))
 
-    def _give_up_if_due(self, setback: _Setback, tries: int, began_suspect: bool) -> None:
-        allowed = 1 if began_suspect else self._options.retries + 1
+    def _gives_up(self, setback: _Setback, tries: int, before: Standing) -> bool:
+        health = self._health
+        rest = min(max(setback.retry_after, setback.rest), _LONGEST_REST)
         if setback.lasting or setback.retry_after > _LONGEST_WAIT:
-            self._health.down(setback.cause, min(setback.retry_after, _LONGEST_RETRY_AFTER))
-        elif tries >= min(allowed, setback.tries or allowed):
-            self._health.pause(setback.retry_after)
-            self._health.gave_up(
-                setback.cause, began_suspect=began_suspect, at_least=setback.retry_after
-            )
-        else:
-            self._health.pause(setback.retry_after)
-            return
-        raise JudgeError(setback.cause) from None
+            health.down(setback.cause, rest)
+            return True
+        health.pause(setback.retry_after)
+        retries = self._options.retries
+        if not health.answered_since(before):
+            retries = 0 if before.suspect else retries
+        elif setback.throttled:  # others get through, so this one's turn will come
+            retries *= 3
+        if tries <= min(retries, setback.most_retries):
+            return False
+        health.gave_up(setback.cause, before, rest)
+        return True
 
     async def _send(
         self, path: str, content: bytes, prompt_tokens: int, output_limit: int
@@ -135,7 +146,7 @@ class Endpoint:
                 raise _Setback(
                     f"{url} did not answer as an OpenAI-compatible server: "
                     f"{self.scrub(response.text)}",
-                    tries=2,
+                    most_retries=1,
                 )
             spent = envelope.tokens(prompt_tokens)
             usage = Usage(1, *spent, options.cost(*spent), models=envelope.models)
@@ -148,7 +159,8 @@ class Endpoint:
             raise _Setback(
                 f"{url} gave no reply within {self._address.timeout:g} s. "
                 "For a slow server, lower concurrency or raise timeout.",
-                tries=2,
+                most_retries=1,
+                rest=self._address.timeout,
             ) from None
         except openai.APIConnectionError as error:
             reason = error.__cause__ or error
@@ -168,16 +180,21 @@ class Endpoint:
             variable = self._address.key_variable
             hint = f"Check {variable}." if variable else "Set api_key_env to the key's variable."
             return _Setback(f"{cause} {hint}", lasting=True)
-        if status in (402, 404, 405) or status < 400 or error.code == "insufficient_quota":
+        if (
+            status in (402, 404, 405)
+            or status < 400  # a redirect, which the key must not follow
+            or error.code == "insufficient_quota"
+            or (status == 400 and _WRONG_SETUP.search(cause))
+        ):
             return _Setback(cause, lasting=True)
         if status == 403:  # some gateways answer so to one text, and some to every request
-            return _Setback(cause, tries=1)
+            return _Setback(cause, most_retries=0)
         if status == 413 or _OVERFLOW.search(f"{error.code} {cause}"):
             return TooLargeError(cause)
         if status in (408, 409, 429) or status >= 500:
-            return _Setback(cause, _retry_after(error.response.headers))
+            return _Setback(cause, _retry_after(error.response.headers), throttled=status == 429)
         self._health.answered()
-        return RefusedError(f"{cause} (parameter {error.param})" if error.param else cause)
+        return RefusedError(f"{cause} At {self.scrub(str(error.param))}" if error.param else cause)
 
     def scrub(self, text: str) -> str:
         """The server's words, short and without anything like a key."""

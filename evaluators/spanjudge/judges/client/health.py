@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from .errors import JudgeError
 
@@ -11,16 +12,23 @@ _FAILURES_TO_BE_SURE = 5
 _LONGEST_REST = 60.0
 
 
+class Standing(NamedTuple):
+    """How things stood when a request began."""
+
+    suspect: bool
+    answers: int
+
+
 class Health:
-    """Once a request has used up its retries, the endpoint is suspect, and new requests get one
-    try each. The fault may have lain in that request's text, so the endpoint counts as down only
-    when several of those fail too. Then requests fail at once, but for one probe after each rest.
-    Any answer clears it all.
+    """When a request has used up its retries and no other got an answer meanwhile, the endpoint is
+    suspect, and new requests get one try each. The fault may have lain in that request's text, so
+    the endpoint counts as down only when several of those fail too. Then requests fail at once,
+    but for one probe after each rest. Any answer clears it all.
     """
 
     def __init__(self, first_rest: float) -> None:
         self._first_rest = self._rest = first_rest
-        self.suspect = False
+        self.standing = Standing(suspect=False, answers=0)
         self._failures = 0
         self._cause: str | None = None
         self._probe_at = 0.0
@@ -54,19 +62,25 @@ class Health:
         self._paused_until = max(self._paused_until, time.monotonic() + seconds)
 
     def answered(self) -> None:
-        self.suspect, self._failures, self._cause, self._rest = False, 0, None, self._first_rest
+        self.standing = Standing(suspect=False, answers=self.standing.answers + 1)
+        self._failures, self._cause, self._rest = 0, None, self._first_rest
 
-    def gave_up(self, cause: str, *, began_suspect: bool, at_least: float) -> None:
-        self.suspect = True
-        self._failures += began_suspect
+    def answered_since(self, before: Standing) -> bool:
+        return self.standing.answers > before.answers
+
+    def gave_up(self, cause: str, before: Standing, at_least: float) -> None:
+        if self.answered_since(before):
+            return
+        self.standing = self.standing._replace(suspect=True)
+        self._failures += before.suspect
         if self._cause or self._failures >= _FAILURES_TO_BE_SURE:
             self.down(cause, at_least)
 
-    def down(self, cause: str, at_least: float = 0.0) -> None:
+    def down(self, cause: str, at_least: float) -> None:
         now = time.monotonic()
         if now >= self._probe_at or not self._cause:
             self._probe_at = now + self._rest
             self._rest = min(2 * self._rest, _LONGEST_REST)
         self._probe_at = max(self._probe_at, now + at_least)
-        self.suspect, self._cause = True, cause
+        self.standing, self._cause = self.standing._replace(suspect=True), cause
         self._paused_until = 0.0

@@ -10,6 +10,8 @@ from .prompt import escape
 from .sheet import Passage
 
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W\u3040-\u9fff]+")
+_SHORTEST = 25
+"""A shorter quote may stand anywhere by chance, and tells a reader little."""
 _LONGEST = 600
 
 
@@ -25,7 +27,7 @@ def locate(quote: str, claim: str, cited: Passage, passages: Mapping[str, Passag
     """The quote where it stands, or else the cited context's sentence that is most like it."""
     quote = quote.replace(escape("<"), "<").strip(' \n"“”.…')
     wanted = _plain(quote)
-    for passage in (cited, *passages.values()) if wanted else ():
+    for passage in (cited, *passages.values()) if len(quote) >= _SHORTEST else ():
         if quote in passage.text:
             return Evidence(quote[:_LONGEST], passage.context, True)
     words = set(_WORD.findall(f"{quote} {claim}".casefold()))

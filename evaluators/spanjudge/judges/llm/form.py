@@ -12,8 +12,8 @@ from .sheet import Sheet
 Schema = dict[str, Any]
 Reply = dict[str, Any]
 
-CLAIM_VERDICTS = ("supported", "partly", "filler", "unsupported", "contradicted")
-ANSWER_VALUES = {"answers": 1.0, "partly": 0.6, "declines": None, "topic": 0.25, "irrelevant": 0.0}
+CLAIM_VERDICTS = ("supported", "partly", "unsupported", "filler", "contradicted")
+ANSWER_VALUES = {"answers": 1.0, "partly": 0.6, "topic": 0.25, "declines": None, "irrelevant": 0.0}
 CONTEXT_VALUES = {
     "answers": 1.0,
     "partly": 0.6,
@@ -38,16 +38,17 @@ def form(sheet: Sheet) -> Schema:
         return {"$ref": f"#/$defs/{name}"}
 
     context_id = {"type": "integer", "enum": list(map(int, sheet.passages))}
+    context_ids = _list_of(context_id, len(sheet.passages))
     if sheet.rates_contexts:
         verdicts = [each for each in CONTEXT_VALUES if each != "misleading" or sheet.reference]
         fields |= dict.fromkeys(sheet.passages, share("c", one_of(verdicts)))
         if len(sheet.passages) > 1:
-            fields["conflicts"] = _list_of(context_id)
+            fields["conflicts"] = context_ids
     if sheet.claims:
         claim = record({"context": context_id, "quote": TEXT, "verdict": one_of(CLAIM_VERDICTS)})
         fields |= dict.fromkeys(sheet.claims, share("s", claim))
     if sheet.key_points:
-        point = {"contexts": _list_of(context_id)} if sheet.passages else {}
+        point = {"contexts": context_ids} if sheet.passages else {}
         point |= {"answer": one_of(POINT_VERDICTS)} if sheet.checks_stated else {}
         fields |= dict.fromkeys(sheet.key_points, share("k", record(point)))
     if sheet.rates_answer:
@@ -56,7 +57,7 @@ def form(sheet: Sheet) -> Schema:
         fields["rubric"] = record(
             {
                 "reason": TEXT,
-                "critical_errors": _list_of(TEXT),
+                "critical_errors": _list_of(TEXT, 5),
                 "grades": record(dict.fromkeys(sheet.rubric, share("g", one_of(GRADE_VALUES)))),
                 "confidence": one_of(("high", "medium", "low")),
             }
@@ -77,8 +78,9 @@ def record(fields: Mapping[str, Schema]) -> Schema:
     }
 
 
-def _list_of(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
+def _list_of(item: Schema, most: int) -> Schema:
+    """Without a limit, a small model may repeat an item until its output is cut off."""
+    return {"type": "array", "items": item, "maxItems": most}
 
 
 def checked(schema: Schema, reply: Any) -> Reply:

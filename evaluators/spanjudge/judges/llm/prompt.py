@@ -22,9 +22,9 @@ WORDING: dict[Section, str] = {
         "contradicted."
     ),
     "key_points": (
-        "Each key point (k1, k2...), where asked: contexts lists those that state it, if any; answer "
-        "tells if the answer has it: stated, missing or contradicted. Other words for the same "
-        "fact count."
+        "Each key point (k1, k2...), where asked: contexts lists those that state it, if any; "
+        "answer tells if the answer has it: stated, missing or contradicted. Other words for the "
+        "same fact count."
     ),
     "answer": "answer: rate it like a context, true or not, or declines.",
     "rubric": (

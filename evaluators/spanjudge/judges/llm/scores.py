@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from spanjudge.evaluation import Claim, Outcome, Score, Turn
+from spanjudge.evaluation import Claim, Outcome, Score, Skipped, Turn
 from spanjudge.evaluation.interface import digest
 from spanjudge.evaluation.outcomes import NO_CLAIMS, REFUSAL, describe_unsupported
 
@@ -24,6 +24,9 @@ _ABOUT_ANSWER = {
     "topic": "The answer is on the question's topic, but does not answer it.",
     "irrelevant": "The answer has nothing to do with the question.",
 }
+_UNCLEAR = Skipped(
+    "The judge found no claim in the answer, yet said that it answers the question.", "unclear"
+)
 _PASSING_GRADE = GRADE_VALUES["fair"]
 
 
@@ -49,7 +52,10 @@ class Verdicts:
     def faithfulness(self) -> Outcome:
         claims, details = self._claims
         if not claims:
-            return REFUSAL if self.filled[0][1].get("answer") == "declines" else NO_CLAIMS
+            verdict = self.filled[0][1].get("answer")
+            if verdict in ("answers", "partly"):
+                return _UNCLEAR
+            return REFUSAL if verdict == "declines" else NO_CLAIMS
         supported = sum(claim.verdict == "supported" for claim in claims)
         return Score(
             supported / len(claims),
