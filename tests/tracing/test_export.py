@@ -19,6 +19,16 @@ def ask(count, size=0):
             pass
 
 
+def wait_for_trouble(seen):
+    """Until the first backend has been handed this many spans and has failed once."""
+    for _ in range(400):
+        assert not flush(0.05)
+        stats = export_stats()[0]
+        if stats.problem and stats.waiting + stats.dropped == seen:
+            return stats
+    pytest.fail(f"still {stats}")
+
+
 def numbers(sink):
     return sorted(int(span.attributes["input.value"][:4]) for span in sink.spans)
 
@@ -36,8 +46,7 @@ def test_an_outage_loses_nothing_and_holds_up_no_other_backend(start, sink, othe
     sink.reply = lambda post: (status, {})
     ask(300)
     other_sink.wait_for(300)
-    assert not flush(0.2)
-    down = export_stats()[0]
+    down = wait_for_trouble(300)
     assert (down.sent, down.waiting, down.dropped) == (0, 300, 0)
 
     sink.reply = lambda post: None
@@ -52,8 +61,8 @@ def test_a_backend_that_starts_late_gets_everything(start, caplog):
         pass
     start(endpoint=gone.url)
     ask(5)
+    assert "refused" in wait_for_trouble(5).problem
     assert not flush(0.4)
-    assert "refused" in export_stats()[0].problem
     with OtlpSink(gone.port) as back:
         back.wait_for(5)
     assert caplog.text.count("cannot send") == 1
@@ -87,8 +96,7 @@ def test_a_full_buffer_drops_the_oldest_and_counts_them(start, sink, caplog):
     start(endpoint=Backend(sink.url, buffer_bytes=50_000, request_bytes=10_000))
     sink.reply = lambda post: (503, {})
     ask(200, size=1000)
-    assert not flush(0.3)
-    assert 30_000 < export_stats()[0].waiting_bytes <= 50_000
+    assert 30_000 < wait_for_trouble(200).waiting_bytes <= 50_000
 
     sink.reply = lambda post: None
     flush()

@@ -1,5 +1,7 @@
 """Arguments, environment variables, and who is given which credential."""
 
+import asyncio
+
 import pytest
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -9,6 +11,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 import spanjudge.tracing
 from spanjudge.tracing import Backend, export_stats, flush, instrument, request, retrieval, shutdown
+from support.otlp_sink import OtlpSink
 
 
 def ask():
@@ -188,3 +191,20 @@ def test_a_limit_that_the_app_chose_stays_and_its_losses_are_reported(start, sin
         step.documents(["d"] * 20)
     assert flush()
     assert sink.one("retrieval").dropped_attributes == 12
+
+
+async def test_the_real_workers_receiver_gets_its_token(start, monkeypatch):
+    listener = pytest.importorskip("spanjudge.worker.listener")
+    stored = []
+
+    async def store(by_project):
+        stored.extend((name, span.name) for name, spans in by_project.items() for span in spans)
+
+    monkeypatch.setenv("SPANJUDGE_TOKEN", "sj")
+    with OtlpSink() as vacated:
+        pass
+    settings = listener.WorkerSettings(listen=str(vacated.port), token="sj")
+    async with listener.listening(settings, listener.Receiver(store, lambda: False), dict):
+        start("shop", endpoint=vacated.url)
+        assert await asyncio.to_thread(ask)
+    assert stored == [("shop", "request")]

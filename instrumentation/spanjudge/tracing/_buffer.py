@@ -16,7 +16,8 @@ from spanjudge.tracing._log import logger, warn
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 3.0
 _PAUSE_IN_A_FLUSH = 0.25
-_STRIKES = 3
+# Enough that a backend which fails half of its requests at random loses next to nothing.
+_STRIKES = 16
 # A smaller body fits the socket's buffer, so its size is not why a connection was cut.
 _SMALL_BYTES = 2**16
 # The app's own random sequence must not depend on our retries.
