@@ -47,7 +47,7 @@ class Results:
         ]
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        with needs_extra("tables", "A DataFrame"):
+        with needs_extra("files", "A DataFrame"):
             import pandas
         return pandas.DataFrame(list(self))
 

@@ -73,7 +73,9 @@ def demo(
     questions: Annotated[
         Path | None, Option(help="Your questions: one on each line, or a table.")
     ] = None,
-    limit: Annotated[int, Option(min=1, help="Ask at most this many, spread evenly.")] = 20,
+    limit: Annotated[
+        int | None, Option(min=1, help="Ask this many questions. By default, for 100 s at most.")
+    ] = None,
     model: Annotated[
         str | None, Option(help="The model that answers: a hub name, a folder, or the endpoint's.")
     ] = None,

@@ -1,5 +1,7 @@
 """`spanjudge demo`."""
 
+import math
+import random
 import sys
 from contextlib import suppress
 from functools import partial
@@ -17,20 +19,24 @@ from .output import brief, complain, emit, progress_bars, say
 from .phoenix import stay_up
 from .tables import show_summary, show_worst
 
+_SECONDS = 100
+_FEW = 50
+
 
 def run_demo(
     corpus: Path | None,
     questions_file: Path | None,
-    limit: int,
+    limit: int | None,
     model: str | None,
     base_url: str | None,
     port: int,
     as_json: bool,
 ) -> None:
     passages, questions = material.load(corpus, questions_file, complain)
-    if len(questions) > limit:
-        complain(f"Asking {limit} of the {len(questions):,} questions. --limit asks more.")
-        questions = [questions[n * len(questions) // limit] for n in range(limit)]
+    available = len(questions)
+    if available > _FEW:  # only some will be asked, and they should not all share one topic
+        questions = random.Random(0).sample(questions, min(limit or available, available))
+    questions = questions[:limit]
     remote = RemoteModel(base_url, model) if base_url else None
     load_model = (lambda: remote) if remote else partial(LocalModel, model or DEFAULT_MODEL)
     complain(f"Starting Phoenix, a worker, and a RAG app over {len(passages):,} passages…")
@@ -40,13 +46,15 @@ def run_demo(
         complain(f"Phoenix is at {url}. Scores appear there and here as the answers come in.\n")
         judged: list[Judgement] = []
         with progress_bars() as progress:
-            for asked, judgements in loop.run(questions):
+            for asked, judgements in loop.run(questions, math.inf if limit else _SECONDS):
                 judged += judgements
                 for judgement in judgements:
                     _show(judgement, as_json)
                 if sys.stderr.isatty():  # elsewhere the lines themselves show the progress
                     progress("Answered", asked, len(questions))
-                    progress("Scored", len(judged), len(questions))
+                    progress("Scored", len(judged), asked)
+        if asked < available:
+            complain(f"Asked {asked:,} of the {available:,} questions. --limit N asks more.")
         if not any(counts.scored for counts in tally(judged).values()):
             raise UnavailableError("Nothing could be judged. `spanjudge status` says why.")
         if not as_json:

@@ -32,12 +32,18 @@ class LiveLoop:
     database: Database
     worker: subprocess.Popen[bytes]
 
-    def run(self, questions: Sequence[str]) -> Iterator[tuple[int, list[Judgement]]]:
-        """Ask away. Yields how many were asked and what is newly in Phoenix, until all is."""
+    def run(
+        self, questions: Sequence[str], seconds: float
+    ) -> Iterator[tuple[int, list[Judgement]]]:
+        """Ask until the questions or the seconds run out, then wait for the last scores.
+
+        Yields how many were asked so far, and what has newly reached Phoenix.
+        """
         waiting: set[str] = set()
         asked, deadline = 0, 0.0
-        while asked < len(questions) or waiting:
-            if asked < len(questions):
+        last_call = time.monotonic() + seconds
+        while (asking := asked < len(questions) and time.monotonic() < last_call) or waiting:
+            if asking:
                 waiting.add(self.app.ask(questions[asked])[0])
                 asked += 1
                 deadline = time.monotonic() + _PATIENCE_SECONDS

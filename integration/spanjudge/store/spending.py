@@ -56,7 +56,7 @@ class StoredBudget:
                 charge.refusal = await self._database.write_patiently(admit, charge, self._cap, now)
         if charge.refusal:
             raise BudgetSpentError(charge.refusal)
-        if not await self._database.write_patiently(_reserve, charge.scope, tokens, self._cap):
+        if not await self._database.write_patiently(reserve, charge.scope, tokens, self._cap):
             raise BudgetSpentError(_spent(charge, self._cap))
 
     async def settle(self, reserved: int, used: int) -> None:
@@ -111,7 +111,7 @@ def _even_rate(today: Row[Any], earlier: Row[Any] | None, cap: BudgetSettings, n
     return rate
 
 
-def _reserve(connection: Connection, scope: str, tokens: int, cap: BudgetSettings) -> bool:
+def reserve(connection: Connection, scope: str, tokens: int, cap: BudgetSettings) -> bool:
     reserved = connection.execute(
         update(spending)
         .filter_by(scope=scope)

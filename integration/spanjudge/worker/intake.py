@@ -73,7 +73,9 @@ class Intake:
             findings.append(turns.Finding(trace.trace_id, trace.project, found, not trace.purged))
             finished = rooted and all(isinstance(item, Turn) for item in found)
             keep = _KEEP_JUDGED_SECONDS if finished else _KEEP_SKIPPED_SECONDS
-            plans.append((trace.trace_id, None, now + keep))
+            plans.append(
+                (trace.trace_id, None, now + min(keep, self.settings.retention_days * 86_400))
+            )
         self._order(connection, turns.save(connection, findings), None)
         inbox.schedule(connection, plans)
         return len(plans)
