@@ -28,7 +28,7 @@ class Verdict:
 def checked(value: float) -> float:
     """The library's value, less the epsilon of its divisions: 0.49999999995 must pass at 0.5."""
     if math.isfinite(value) and math.isclose(value, round(value, 4), abs_tol=1e-7):
-        value = round(value, 4)
+        value = round(value, 4) or 0.0  # never -0.0
     if not 0 <= value <= 1:
         raise ValueError(f"The library gave {value}, which is not a score from 0 to 1.")
     return value
