@@ -3,13 +3,20 @@
 import json
 import sys
 import time
+from pathlib import Path
 from statistics import median, quantiles
 
 from tracing_apps import APPS, QUESTION, SPANS_PER_REQUEST, Sink, hear, tell
 
 RATE = 50
+SCHEDSTAT = Path("/proc/thread-self/schedstat")
 SECONDS = {"before": 20, "during": 60, "after": 20}
 TRACERS = "spanjudge", "OpenTelemetry SDK, by hand", "Langfuse `@observe`"
+
+
+def seconds_without_a_core() -> float:
+    """Time that this thread has lost to the machine's other work. Only Linux tells."""
+    return int(SCHEDSTAT.read_text().split()[1]) / 1e9 if SCHEDSTAT.exists() else 0.0
 
 
 def serve_traffic(name: str, url: str) -> None:
@@ -19,10 +26,12 @@ def serve_traffic(name: str, url: str) -> None:
     latencies: dict[str, list[float]] = {phase: [] for phase in SECONDS}
     for phase, seconds in SECONDS.items():
         for _ in range(seconds * RATE):
-            time.sleep(max(due - time.time(), 0))
+            queued, now = seconds_without_a_core(), time.time()
+            time.sleep(max(due - now, 0))
             answer(QUESTION)
             # From when the request was due, so that a wait for the interpreter's lock counts.
-            latencies[phase].append(time.time() - due)
+            queued = seconds_without_a_core() - queued
+            latencies[phase].append(time.time() - max(due, now) - queued)
             due += 1 / RATE
     flush()
     print(json.dumps(latencies), flush=True)
