@@ -193,7 +193,6 @@ def main():
             RAGAS_DO_NOT_TRACK="true",
             DEEPEVAL_TELEMETRY_OPT_OUT="1",
             DEEPEVAL_DISABLE_DOTENV="1",
-            DEEPEVAL_FILE_SYSTEM="READ_ONLY",
             PHOENIX_TELEMETRY_ENABLED="false",
         )
         names = ["spanjudge"] if given.no_peers else list(JUDGES)

@@ -143,7 +143,7 @@ def main():
                 unscored += [
                     f"{name}: {row['reason']}"
                     for row in results
-                    if row["status"] != "scored" and not row.get("not_applicable")
+                    if row["status"] == "failed" or row.get("code") == "too_large"
                 ]
     sys.exit("\n".join(unscored) or None)
 

@@ -211,6 +211,7 @@ async def test_a_server_that_ignores_schemas_stops_costing_double(server, connec
         Http(400, "This model's maximum context length is 4096 tokens; max_tokens is 2048."),
         Http(413),
         Text('{"ok": true}', usage={"prompt_tokens": 4096, "completion_tokens": 4}),
+        Text('{"ok"', "length", usage={"prompt_tokens": 8190 - 20, "completion_tokens": 22}),
     ],
 )
 async def test_overflow_is_its_own_error_even_when_the_server_hides_it(server, connect, reply):
@@ -231,6 +232,12 @@ async def test_every_try_is_reserved_and_a_refused_one_spends_no_tokens(server, 
     with pytest.raises(BudgetSpentError):
         await ask(client, 2)
     assert (len(server.requests), budget.tokens) == (5, 70)
+
+
+async def test_a_spent_cap_does_not_wait_for_the_pace(connect):
+    client = await connect(Services(budget=RunBudget(max_calls=0)), calls_per_minute=1)
+    results = await asyncio.wait_for(ask_many(client, range(3)), 30)
+    assert all(isinstance(result, BudgetSpentError) for result in results.values())
 
 
 async def test_a_server_that_reports_no_usage_still_counts_against_the_cap(server, connect):

@@ -30,7 +30,6 @@ _Bought = tuple[T, str, tuple[str, ...]]
 
 _REPAIRS_TO_LEARN = 3
 _ECHOED_CHARACTERS = 2_000
-_USUAL_WINDOWS = (2_048, 4_096, 8_192, 16_384, 32_768)
 
 
 def _as_it_is(reply: Any) -> Any:
@@ -188,9 +187,9 @@ class JudgeClient:
                 continue
             if not envelope.choices:
                 raise BadReplyError("The reply holds no message.")
-            _check_whole_prompt_was_read(envelope, messages)
+            _check_window(envelope, messages, dialect.output_limit)
             choice = envelope.choices[0]
-            if choice.finish_reason not in ("length", "max_tokens"):
+            if not choice.is_cut:
                 break
             if not dialect.limit_field or dialect.output_limit > self.options.max_output_tokens:
                 raise TruncatedError(
@@ -214,13 +213,22 @@ class JudgeClient:
             logger.warning("Requests to the judge %s now use %s.", self.options.model, said)
 
 
-def _check_whole_prompt_was_read(envelope: Envelope, messages: Sequence[ChatMessage]) -> None:
-    """Ollama cuts a prompt to its window and answers as if nothing had happened."""
-    read = (envelope.usage and envelope.usage.prompt_tokens) or 0
-    if any(abs(read - window) <= 4 for window in _USUAL_WINDOWS):
-        sent = sum(estimate_tokens(message["content"]) for message in messages)
-        if sent > 1.25 * read:
-            raise TooLargeError(f"The server read only {read:,} of about {sent:,} prompt tokens.")
+def _check_window(envelope: Envelope, messages: Sequence[ChatMessage], output_limit: int) -> None:
+    """Local servers fill their context window without an error. Only the counts show it."""
+    if not (counts := envelope.usage):
+        return
+    read, written = counts.prompt_tokens or 0, counts.completion_tokens or 0
+    # Ollama cuts the prompt.
+    sent = sum(estimate_tokens(message["content"]) for message in messages)
+    if _is_window(read) and sent > 1.5 * read:
+        raise TooLargeError(f"The server read only {read:,} of about {sent:,} prompt tokens.")
+    # llama.cpp cuts the reply.
+    if envelope.choices[0].is_cut and written < output_limit and _is_window(read + written):
+        raise TooLargeError(f"The server's window of {read + written:,} tokens cut the reply off.")
+
+
+def _is_window(tokens: int) -> bool:
+    return tokens > 2_000 and abs(tokens - round(tokens / 1_024) * 1_024) <= 4
 
 
 def _describe(error: ValueError) -> str:

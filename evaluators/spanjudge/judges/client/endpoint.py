@@ -126,14 +126,15 @@ class Endpoint:
         self, path: str, content: bytes, prompt_tokens: int, output_limit: int
     ) -> Envelope:
         options, services, url = self._options, self._services, self._address.url
-        await self._health.sit_out_pause()
-        if options.calls_per_minute:
-            await services.pacer.wait(f"{options.model} at {url}", options.calls_per_minute)
         reserved = prompt_tokens + output_limit
-        await services.budget.reserve(reserved)
-        # Until the server says otherwise, it may have read the prompt and billed for it.
-        usage = Usage(1, prompt_tokens, 0, options.cost(prompt_tokens, 0))
+        await services.budget.reserve(reserved)  # first, so that a refused turn waits for nothing
+        usage = Usage()
         try:
+            if options.calls_per_minute:
+                await services.pacer.wait(f"{options.model} at {url}", options.calls_per_minute)
+            await self._health.sit_out_pause()
+            # Until the server says otherwise, it may have read the prompt and billed for it.
+            usage = Usage(1, prompt_tokens, 0, options.cost(prompt_tokens, 0))
             # The raw call skips the package's request and response models, which cost more CPU
             # than all the rest of a turn.
             with suppress_tracing():

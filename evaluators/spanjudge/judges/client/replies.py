@@ -27,6 +27,10 @@ class Choice(BaseModel):
     finish_reason: str | None = None
 
     @property
+    def is_cut(self) -> bool:
+        return self.finish_reason in ("length", "max_tokens")
+
+    @property
     def text(self) -> str:
         content = self.message.content or ""
         if isinstance(content, str):
