@@ -33,7 +33,9 @@ def by_trace(received: Iterable[Span]) -> dict[str, list[Span]]:
     return groups
 
 
-def register(connection: Connection, project: str, groups: dict[str, list[Span]]) -> set[str]:
+def register(
+    connection: Connection, project: str, groups: dict[str, list[Span]], keeps_spans: bool = True
+) -> set[str]:
     """Note these traces as seen and lock their rows. Returns those that were never erased."""
     if not groups:
         return set()
@@ -50,6 +52,7 @@ def register(connection: Connection, project: str, groups: dict[str, list[Span]]
                 "time": min(span.start for span in group),
                 "last_span_at": time.time(),
                 "user_id": _user(group),
+                "purged": not keeps_spans,
             }
             # In one order, so that two workers cannot deadlock.
             for trace_id, group in sorted(groups.items())

@@ -35,6 +35,7 @@ class Scores:
     models: Sequence[str]
     outcomes: Mapping[str, tuple[str, Outcome]]
     """The evaluator's version and the outcome, by metric."""
+    cause: str | None
 
 
 @dataclass(frozen=True)
@@ -89,6 +90,7 @@ def take(connection: Connection, sink: str, projects: Collection[str]) -> list[S
             row.replaces or row.lane != "backfill",
             row.usage["models"],
             outcomes[row.id],
+            row.cause,
         )
         for row in scored
     ]

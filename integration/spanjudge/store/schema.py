@@ -146,6 +146,7 @@ jobs = Table(
     _required("starts", Integer, default=0),
     _required("solo_starts", Integer, default=0),
     Column("kind", Text),
+    Column("cause", Text),
     Column("done_at", Double),
     Column("seconds", Double),
     Column("usage", _JSON),

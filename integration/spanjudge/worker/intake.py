@@ -48,14 +48,13 @@ class Intake:
         """Take older traces, each with all the spans that its source has."""
         groups = inbox.by_trace(self._without_feedback(connection, project, spans))
         cutoff = time.time() - self.settings.worker.root_wait_seconds
-        findings = []
-        for trace_id in inbox.register(connection, project, groups):
-            group = groups[trace_id]
-            if has_root(group) or max(span.end for span in group) < cutoff:
-                found = self._extract(trace_id, group)
-                findings.append(turns.Finding(trace_id, project, found, supersedes=False))
-            else:  # still under way
-                self.receive(connection, project, group)
+        for trace_id, group in list(groups.items()):
+            if not has_root(group) and max(span.end for span in group) > cutoff:  # still under way
+                self.receive(connection, project, groups.pop(trace_id))
+        findings = [
+            turns.Finding(key, project, self._extract(key, groups[key]), supersedes=False)
+            for key in inbox.register(connection, project, groups, keeps_spans=False)
+        ]
         self._order(connection, turns.save(connection, findings), run)
 
     def assemble(self, connection: Connection, projects: Collection[str]) -> int:

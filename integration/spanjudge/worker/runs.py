@@ -12,6 +12,7 @@ from spanjudge.evaluation.errors import InputError, UnavailableError, unknown
 from spanjudge.evaluation.runner import check_affordable, estimate
 from spanjudge.evaluation.usage import Usage
 from spanjudge.store import inbox, jobs, outbox
+from spanjudge.store.database import StoreUnavailableError
 
 from .intake import Run
 from .logs import log
@@ -68,7 +69,14 @@ async def start_run(
 async def follow_run(worker: Worker, progress: Progress) -> None:
     """Report on the jobs of backfills and retries until they are done."""
     total = 0
-    while left := await worker.database.read(jobs.count, worker.projects, worker.names, live=False):
+    while True:
+        try:
+            left = await worker.database.read(jobs.count, worker.projects, worker.names, live=False)
+        except StoreUnavailableError:  # the worker outlasts a restart of its database
+            await asyncio.sleep(1)
+            continue
+        if not left:
+            break
         total = max(total, left)
         progress("Judging", total - left, total)
         await asyncio.sleep(min(0.1 + left / 1000, 2))

@@ -132,6 +132,7 @@ def upgrade() -> None:
         sa.Column("starts", sa.Integer(), nullable=False),
         sa.Column("solo_starts", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text()),
+        sa.Column("cause", sa.Text()),
         sa.Column("done_at", sa.Double()),
         sa.Column("seconds", sa.Double()),
         sa.Column("usage", sa.JSON()),
