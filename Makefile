@@ -28,3 +28,9 @@ lint: install
 # Pin what is installed. A local build tag such as +cpu exists on no other machine.
 pins:
 	$(BIN)/python -m pip list --format=freeze --exclude spanjudge --exclude pip | sed 's/+.*//' > constraints.txt
+
+# Random secrets for docker-compose.yml: one for each variable that it insists on.
+.env:
+	@umask 077; for name in $$(grep -o '[A-Z_]*:?run make .env' docker-compose.yml | cut -d: -f1 | sort -u); do \
+	    echo "$$name=$$($(PYTHON) -c 'import secrets; print(secrets.token_hex(32))')"; \
+	done > $@

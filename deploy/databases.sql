@@ -1,0 +1,3 @@
+CREATE DATABASE spanjudge;
+CREATE DATABASE phoenix;
+CREATE DATABASE langfuse;

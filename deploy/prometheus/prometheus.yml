@@ -1,0 +1,12 @@
+global:
+  scrape_interval: 15s
+
+scrape_configs:
+  - job_name: spanjudge
+    authorization:
+      credentials_file: /run/secrets/worker-token
+    # By DNS, so that every worker of a scaled service is found.
+    dns_sd_configs:
+      - names: [worker]
+        type: A
+        port: 4318
