@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from .diagnosis import Cause, diagnose
 from .interface import Evaluator
 from .outcomes import REFUSAL, Claim, Failed, Outcome, Score, Skipped
 from .turn import Turn, storable
@@ -56,10 +57,13 @@ class Judgement:
     outcomes: Mapping[str, Outcome]
     usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
+    cause: Cause | None = None
+    dropped: Outcome | None = None
+    """The relevance of `diagnosis.dropped_documents`, where the cause depended on it."""
 
     def rows(self) -> list[dict[str, Any]]:
         """One flat record for each metric."""
-        shared: dict[str, Any] = {"version": self.version}
+        shared: dict[str, Any] = {"version": self.version, "cause": self.cause and self.cause.value}
         if self.usage.models:
             shared["models"] = self.usage.models
         if self.turn.group is not None:
@@ -147,4 +151,6 @@ def tally(judgements: Iterable[Judgement]) -> dict[MetricKey, Tally]:
 def unjudged(turn_id: str, evaluator: Evaluator, outcome: Outcome) -> Judgement:
     """Stands for an item that never reached the judge, so that coverage counts it."""
     outcomes = dict.fromkeys(evaluator.metrics, outcome)
-    return Judgement(Turn(id=turn_id), evaluator.name, evaluator.version, outcomes)
+    turn = Turn(id=turn_id)
+    cause = diagnose(turn, outcomes)
+    return Judgement(turn, evaluator.name, evaluator.version, outcomes, cause=cause)

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 
+from .diagnosis import diagnose, dropped_documents, hinges_on_dropped
 from .errors import InputError
 from .interface import Evaluator
 from .metrics import screen
@@ -18,6 +19,8 @@ from .usage import Usage, metered
 
 logger = logging.getLogger("spanjudge.evaluation")
 
+_RELEVANCE = "context_relevance"
+
 
 @asynccontextmanager
 async def started(evaluators: Iterable[Evaluator]) -> AsyncIterator[None]:
@@ -28,14 +31,21 @@ async def started(evaluators: Iterable[Evaluator]) -> AsyncIterator[None]:
         yield
 
 
-async def judge_turn(evaluator: Evaluator, turn: Turn) -> Judgement:
-    """Give exactly one outcome for each of the evaluator's metrics. This never raises."""
+async def judge_turn(
+    evaluator: Evaluator, turn: Turn, settled: Mapping[str, Outcome] | None = None
+) -> Judgement:
+    """Give exactly one outcome for each of the evaluator's metrics. This never raises.
+
+    `settled` holds earlier outcomes on other metrics, which count towards the cause.
+    """
     began = time.perf_counter()
     outcomes: dict[str, Outcome] = dict(screen(turn, evaluator.metrics))
     wanted = tuple(metric for metric in evaluator.metrics if metric not in outcomes)
     with metered() as calls:
         if wanted:
             outcomes |= await ask(evaluator, turn, wanted)
+        known = {**(settled or {}), **outcomes}
+        dropped = await _judge_dropped(evaluator, turn) if hinges_on_dropped(turn, known) else None
     return Judgement(
         turn,
         evaluator.name,
@@ -43,7 +53,20 @@ async def judge_turn(evaluator: Evaluator, turn: Turn) -> Judgement:
         {metric: outcomes[metric] for metric in evaluator.metrics},
         sum(calls, Usage()),
         time.perf_counter() - began,
+        diagnose(turn, known, dropped),
+        dropped,
     )
+
+
+async def _judge_dropped(evaluator: Evaluator, turn: Turn) -> Outcome:
+    second = _with_dropped(turn)
+    return (screen(second, (_RELEVANCE,)) or await ask(evaluator, second, (_RELEVANCE,)))[
+        _RELEVANCE
+    ]
+
+
+def _with_dropped(turn: Turn) -> Turn:
+    return turn.model_copy(update={"contexts": dropped_documents(turn), "retrievals": ()})
 
 
 async def ask(evaluator: Evaluator, turn: Turn, metrics: tuple[str, ...]) -> dict[str, Outcome]:
@@ -100,12 +123,19 @@ async def run(
 
 
 def estimate(turns: Iterable[Turn], evaluator: Evaluator) -> Usage:
-    """What judging these turns would cost if nothing came from the cache."""
+    """What judging these turns would cost if nothing came from the cache.
+
+    Which turns will need their dropped documents judged is not known yet, so all count.
+    """
     total = Usage()
     for turn in turns:
         skipped = screen(turn, evaluator.metrics)
         if wanted := tuple(metric for metric in evaluator.metrics if metric not in skipped):
             total += evaluator.estimate(turn, wanted)
+        if turn.retrievals and _RELEVANCE in evaluator.metrics:
+            second = _with_dropped(turn)
+            if not screen(second, (_RELEVANCE,)):
+                total += evaluator.estimate(second, (_RELEVANCE,))
     return total
 
 

@@ -163,6 +163,45 @@ def status(project: Projects = None, json: Json = False) -> None:
 
 
 @app.command()
+def explain(
+    trace: Annotated[
+        str,
+        Argument(metavar="TRACE", help="A trace id, its start, or a Phoenix or Langfuse URL."),
+    ],
+    evaluator: Evaluators = None,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Write a page that works offline.")
+    ] = None,
+    full: Annotated[bool, Option("--full", help="Print long texts whole.")] = False,
+    json: Json = False,
+) -> None:
+    """Diagnose one trace: what went wrong, where, and what to try. Judges it if need be."""
+    with _command("explain", "worker"):
+        from .explain import explain_trace
+
+        explain_trace(trace, evaluator or [], html, full, json)
+
+
+@app.command()
+def find(
+    words: Annotated[
+        list[str] | None, Argument(metavar="[WORDS]...", help="The question holds all of them.")
+    ] = None,
+    cause: Annotated[
+        str | None, Option("--cause", metavar="CAUSE", help="Such as beyond_contexts.")
+    ] = None,
+    project: Projects = None,
+    limit: Annotated[int, Option(min=1, max=1000, help="List this many turns.")] = 10,
+    json: Json = False,
+) -> None:
+    """List traces to explain: the worst recent ones, or the latest by cause or by words."""
+    with _command("find", "worker"):
+        from .find import find_turns
+
+        find_turns(words or [], cause, project or [], limit, json)
+
+
+@app.command()
 def extract(
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Spans, as OTLP-JSON.")],
     json: Json = False,

@@ -11,13 +11,14 @@ from spanjudge.demo import PROJECT, material
 from spanjudge.demo.live_loop import live_loop
 from spanjudge.demo.models import DEFAULT_MODEL, LocalModel, RemoteModel
 from spanjudge.evaluation import Outcome, Score, Skipped
+from spanjudge.evaluation.diagnosis import FAULTS
 from spanjudge.evaluation.errors import UnavailableError
 from spanjudge.evaluation.results import Judgement, tally
 from spanjudge.phoenix.address import project_link, trace_link
 
 from .output import brief, complain, emit, progress_bars, say
 from .phoenix import stay_up
-from .tables import show_summary, show_worst
+from .tables import count_causes, show_causes, show_summary, show_worst
 
 _SECONDS = 100
 _FEW = 50
@@ -59,7 +60,10 @@ def run_demo(
             raise UnavailableError("Nothing could be judged. `spanjudge status` says why.")
         if not as_json:
             show_summary(tally(judged))
+            show_causes(count_causes(judged))
             show_worst((trace_link(url, j.turn.id), j.turn, j.outcomes) for j in judged)
+            faulty = (j.turn.id for j in judged if j.cause in FAULTS)
+            say(f"\nTo diagnose one trace: spanjudge explain {next(faulty, judged[0].turn.id)[:8]}")
         tell = complain if as_json else say
         tell(f"\nEvery trace, with its scores: {project_link(url, PROJECT)}")
         if not loop.phoenix.process:
@@ -81,7 +85,10 @@ def _show(judgement: Judgement, as_json: bool) -> None:
     cells = [f"{metric} {_cell(outcome):<7}" for metric, outcome in judgement.outcomes.items()]
     failing = any(isinstance(o, Score) and not o.passed for o in judgement.outcomes.values())
     say(brief(turn.question, 100))
-    say("    " + " ".join(cells).rstrip(), "yellow" if failing else "green")
+    say(
+        "    " + " ".join([*cells, judgement.cause or ""]).rstrip(),
+        "yellow" if failing else "green",
+    )
 
 
 def _cell(outcome: Outcome) -> str:

@@ -21,7 +21,7 @@ from spanjudge.otlp.decode import holds_spans, read_spans
 from spanjudge.settings import Settings, load_settings
 
 from .output import brief, complain, emit, progress_bars, say
-from .tables import show_summary, show_worst
+from .tables import count_causes, show_causes, show_summary, show_worst
 
 if TYPE_CHECKING:
     from spanjudge.store.replies import StoredCache
@@ -113,6 +113,7 @@ class _InOrder:
 
 def _report(judgements: Sequence[Judgement]) -> None:
     show_summary(tally(judgements))
+    show_causes(count_causes(judgements))
     show_worst((f"{j.turn.id} ({j.evaluator})", j.turn, j.outcomes) for j in judgements)
     outcomes = (outcome for judgement in judgements for outcome in judgement.outcomes.values())
     failures = Counter(outcome.reason for outcome in outcomes if isinstance(outcome, Failed))

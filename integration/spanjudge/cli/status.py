@@ -61,7 +61,7 @@ def record(project: summary.ProjectStatus) -> dict[str, Any]:
 
 
 def show_project(name: str, project: summary.ProjectStatus) -> None:
-    from .tables import show_summary
+    from .tables import show_causes, show_summary
 
     say(f"Project {name}", "bold")
     say(
@@ -79,7 +79,10 @@ def show_project(name: str, project: summary.ProjectStatus) -> None:
         if count:
             say(f"  Not chosen for {evaluator}: {count:,} turns")
     if project.flagged:
-        say(f"  Judged after a thumbs down, and left out below: {project.flagged:,}")
+        say(
+            f"  Judged after a thumbs down or by `explain`, and left out below: {project.flagged:,}"
+        )
     if project.judge_error:
         say(f"  Latest failure: {brief(project.judge_error)}", "yellow")
     show_summary(project.metrics)
+    show_causes(project.causes)

@@ -1,12 +1,13 @@
 """Scores on a terminal: the summary table and the worst answers."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from rich.padding import Padding
 from rich.table import Table
 
 from spanjudge.evaluation import Outcome, Score, Turn
-from spanjudge.evaluation.results import MetricKey, Tally
+from spanjudge.evaluation.results import Judgement, MetricKey, Tally
 
 from .output import brief, console, inert, say
 
@@ -36,6 +37,26 @@ def show_summary(tallies: Mapping[MetricKey, Tally]) -> None:
         if (faithfulness := tallies.get((evaluator, version, "faithfulness"))) is not None:
             heading += f", refusal rate {_share(faithfulness.refusal_rate)}"
         say(heading, "bold")
+        console().print(table)
+
+
+def count_causes(judgements: Iterable[Judgement]) -> dict[str, Counter[str]]:
+    causes: dict[str, Counter[str]] = defaultdict(Counter)
+    for judgement in judgements:
+        if judgement.cause:
+            causes[judgement.evaluator][judgement.cause] += 1
+    return causes
+
+
+def show_causes(causes: Mapping[str, Counter[str]]) -> None:
+    for evaluator, counts in causes.items():
+        table = Table(box=None, padding=(0, 2, 0, 0), header_style="bold")
+        table.add_column(inert(f"cause ({evaluator})"))
+        for heading in ("share", "turns"):
+            table.add_column(heading, justify="right", no_wrap=True)
+        for cause, count in counts.most_common():
+            table.add_row(cause, _share(count / counts.total()), f"{count:,}")
+        say()
         console().print(table)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from spanjudge.evaluation import Failed, Score, Skipped
+from spanjudge.evaluation.diagnosis import UNASKED_CODES, Cause
 from spanjudge.evaluation.outcomes import DEFAULT_THRESHOLD
 from spanjudge.evaluation.turn import storable
 from spanjudge.store.outbox import Rejection, Scores, Thumb
@@ -14,9 +15,6 @@ from .api import Phoenix, RejectedError
 
 Target = Literal["span", "document", "trace"]
 Annotation = dict[str, Any]
-
-# These say something about us and nothing about the turn.
-_UNWRITTEN_SKIPS = ("budget", "no_text")
 
 
 class PhoenixSink:
@@ -69,15 +67,25 @@ class PhoenixSink:
             (found["span_id"], found["name"])
             for project, span_ids in spans_by_project.items()
             for found in await self._phoenix.span_annotations(project, span_ids)
-            if (found["result"] or {}).get("score") is not None
+            if _is_verdict(found["name"], found["result"] or {})
         }
+
+
+def _is_verdict(name: str, result: dict[str, Any]) -> bool:
+    if name.startswith("cause."):
+        return result.get("label") != Cause.UNCLEAR
+    return result.get("score") is not None
+
+
+def _name(metric: str, item: Scores) -> str:
+    # Phoenix averages by name, so hand-picked turns get a name of their own.
+    return f"{metric}.{item.evaluator}" + (".flagged" if item.lane == Lane.FLAGGED else "")
 
 
 def _scores(item: Scores, standing: set[tuple[str, str]]) -> Iterator[tuple[Target, Annotation]]:
     for metric, (version, outcome) in item.outcomes.items():
-        # Phoenix averages by name, so hand-picked turns get a name of their own.
-        name = f"{metric}.{item.evaluator}" + (".flagged" if item.lane == Lane.FLAGGED else "")
-        if isinstance(outcome, Skipped) and outcome.code in _UNWRITTEN_SKIPS:
+        name = _name(metric, item)
+        if isinstance(outcome, Skipped) and outcome.code in UNASKED_CODES:
             continue
         if not item.overwrites and (item.span_id, name) in standing:
             continue
@@ -101,6 +109,18 @@ def _scores(item: Scores, standing: set[tuple[str, str]]) -> Iterator[tuple[Targ
             case Failed():
                 result["label"] = "error"
         yield "span", shared | {"span_id": item.span_id, "result": result, "metadata": metadata}
+    name = _name("cause", item)
+    if item.cause and (item.overwrites or (item.span_id, name) not in standing):
+        yield (
+            "span",
+            {
+                "name": name,
+                "annotator_kind": item.kind,
+                "span_id": item.span_id,
+                "result": {"label": item.cause, "explanation": Cause(item.cause).explanation},
+                "metadata": {"evaluator": item.evaluator},
+            },
+        )
 
 
 def _document(value: float, metadata: dict[str, Any]) -> Annotation:

@@ -1,21 +1,25 @@
 """One job for each turn and evaluator, from waiting to done."""
 
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, update
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, select, tuple_, update
 
-from spanjudge.evaluation import Turn
+from spanjudge.evaluation import Outcome, Turn
 
 from .database import upsert
+from .results import outcome_of
 from .schema import JobState, Lane, jobs, results, turns
 
 _ACTIVE = (JobState.QUEUED, JobState.RUNNING)
+_PAGE = 1000
 _FRESH = {"batch": None, "starts": 0, "solo_starts": 0}
 
 WORTH_RETRYING = (results.c.status == "failed") | (results.c.code == "budget")
+ON_THE_SPOT = "explain"
+"""The run of the jobs that `spanjudge explain` judged itself."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +43,8 @@ class Job:
     solo_starts: int
     turn: Turn | None
     """None when its text was erased or has expired."""
-    settled: frozenset[str]
-    """The metrics whose recorded result stands."""
+    settled: Mapping[str, Outcome]
+    """The recorded results that stand, by metric."""
 
 
 def create(connection: Connection, orders: Sequence[Order]) -> None:
@@ -49,6 +53,7 @@ def create(connection: Connection, orders: Sequence[Order]) -> None:
     insert = upsert(connection, jobs)
     renewed = {name: insert.excluded[name] for name in ("run", "state", "replaces", "created_at")}
     if orders:
+        _make_way(connection, [order for order in orders if order.run != ON_THE_SPOT])
         connection.execute(
             insert.on_conflict_do_update(
                 index_elements=["turn_id", "evaluator"],
@@ -59,13 +64,26 @@ def create(connection: Connection, orders: Sequence[Order]) -> None:
         )
 
 
+def _make_way(connection: Connection, sampled: Sequence[Order]) -> None:
+    """A turn that someone looked at first must still count once the sample picks it."""
+    for page in range(0, len(sampled), _PAGE):
+        keys = {(order.turn_id, order.evaluator) for order in sampled[page : page + _PAGE]}
+        connection.execute(
+            delete(jobs).where(
+                jobs.c.turn_id.in_({turn_id for turn_id, _ in keys}),
+                tuple_(jobs.c.turn_id, jobs.c.evaluator).in_(keys),
+                jobs.c.run == ON_THE_SPOT,
+            )
+        )
+
+
 def reopen(connection: Connection, which: ColumnElement[bool], **values: Any) -> int:
     """Have done jobs judged again on the metrics that failed or were skipped for budget."""
     unfinished = exists().where(results.c.job_id == jobs.c.id, WORTH_RETRYING)
     has_text = exists().where(turns.c.id == jobs.c.turn_id, turns.c.content.is_not(None))
     return connection.execute(
         update(jobs)
-        .where(which, jobs.c.state == JobState.DONE, unfinished, has_text)
+        .where(which, jobs.c.state == JobState.DONE, unfinished | jobs.c.dropped_due, has_text)
         .values(replaces=False, created_at=time.time(), **_FRESH, **values)
     ).rowcount
 
@@ -73,7 +91,8 @@ def reopen(connection: Connection, which: ColumnElement[bool], **values: Any) ->
 def hold_for_retry(
     connection: Connection, projects: Collection[str], evaluators: Collection[str], run: str
 ) -> int:
-    return reopen(connection, _among(projects, evaluators), state=JobState.HELD, run=run)
+    which = _among(projects, evaluators) & (jobs.c.run != ON_THE_SPOT)
+    return reopen(connection, which, state=JobState.HELD, run=run)
 
 
 def adopt_held(
@@ -154,9 +173,7 @@ def start(connection: Connection, batch: str) -> list[Job]:
     ).all()
     retried = [row.id for row in rows if row.done_at is not None and not row.replaces]
     standing = connection.execute(
-        select(results.c.job_id, results.c.metric).where(
-            results.c.job_id.in_(retried), WORTH_RETRYING.is_not(True)
-        )
+        select(results).where(results.c.job_id.in_(retried), WORTH_RETRYING.is_not(True))
     ).all()
     return [
         Job(
@@ -167,7 +184,7 @@ def start(connection: Connection, batch: str) -> list[Job]:
             row.starts,
             row.solo_starts,
             None if row.content is None else Turn.model_validate_json(row.content),
-            frozenset(result.metric for result in standing if result.job_id == row.id),
+            {result.metric: outcome_of(result) for result in standing if result.job_id == row.id},
         )
         for row in rows
     ]

@@ -7,7 +7,7 @@ from itertools import islice
 from sqlalchemy import Connection, delete, select, union, update
 
 from .database import Database
-from .schema import feedback, jobs, replies, results, spans, traces, turns
+from .schema import feedback, jobs, questions, replies, results, spans, timings, traces, turns
 
 _PAGE = 1000
 
@@ -67,6 +67,7 @@ def _erase_traces(connection: Connection, trace_ids: Collection[str]) -> None:
         .values(erased=True, user_id=None, ready_at=None, spans_until=None)
     )
     connection.execute(delete(spans).where(spans.c.trace_id.in_(trace_ids)))
+    connection.execute(delete(timings).where(timings.c.trace_id.in_(trace_ids)))
     keys = select(replies.c.key).where(replies.c.trace_id.in_(trace_ids))
     connection.execute(delete(replies).where(replies.c.key.in_(keys)))
     connection.execute(
@@ -84,5 +85,6 @@ def _clear_turns(connection: Connection, ids: Collection[int]) -> None:
     connection.execute(
         update(turns).where(turns.c.id.in_(ids)).values(content=None, text_since=None, kept=False)
     )
+    connection.execute(delete(questions).where(questions.c.turn_id.in_(ids)))
     their_jobs = select(jobs.c.id).where(jobs.c.turn_id.in_(ids))
     connection.execute(update(results).where(results.c.job_id.in_(their_jobs)).values(text=None))

@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, Row, bindparam, exists, insert, select, update
 
 from spanjudge.evaluation import Claim, Failed, Outcome, Score, Skipped, Turn
+from spanjudge.evaluation.diagnosis import Cause, diagnose
 from spanjudge.evaluation.results import Judgement, outcome_fields
 
 from .database import upsert
@@ -30,7 +31,7 @@ def record(connection: Connection, finished: Sequence[Finished], sinks: Sequence
     open_jobs = {
         row.id: row
         for row in connection.execute(
-            select(jobs.c.id, jobs.c.project, turns.c.content.is_(None).label("cleared"))
+            select(jobs, turns.c.time, turns.c.content.is_(None).label("cleared"))
             .join(turns)
             .where(jobs.c.id.in_([each.job_id for each in finished]))
             .where(jobs.c.state != JobState.DONE)
@@ -41,21 +42,6 @@ def record(connection: Connection, finished: Sequence[Finished], sinks: Sequence
     accepted = {each.job_id: each for each in finished if each.job_id in open_jobs}
     if not accepted:
         return
-    now = time.time()
-    connection.execute(
-        update(jobs)
-        .where(jobs.c.id == bindparam("job"))
-        .values(state=JobState.DONE, done_at=now, batch=None),
-        [
-            {
-                "job": job_id,
-                "kind": each.kind,
-                "seconds": each.judgement.seconds,
-                "usage": asdict(each.judgement.usage),
-            }
-            for job_id, each in accepted.items()
-        ],
-    )
     rows = [
         {"job_id": job_id, "metric": metric, "version": each.judgement.version}
         | _columns(outcome, keep_text=not open_jobs[job_id].cleared)
@@ -75,6 +61,23 @@ def record(connection: Connection, finished: Sequence[Finished], sinks: Sequence
             ),
             rows,
         )
+    now = time.time()
+    connection.execute(
+        update(jobs)
+        .where(jobs.c.id == bindparam("job"))
+        .values(state=JobState.DONE, done_at=now, batch=None),
+        [
+            {
+                "job": job_id,
+                "kind": each.kind,
+                "seconds": each.judgement.seconds,
+                "usage": asdict(each.judgement.usage),
+                "turn_time": open_jobs[job_id].time,
+            }
+            | _diagnosis(connection, open_jobs[job_id], each.judgement)
+            for job_id, each in accepted.items()
+        ],
+    )
     if sinks:
         connection.execute(
             insert(deliveries).values(due_at=now),
@@ -84,6 +87,31 @@ def record(connection: Connection, finished: Sequence[Finished], sinks: Sequence
                 for sink in sinks
             ],
         )
+
+
+def _diagnosis(connection: Connection, job: Row[Any], judgement: Judgement) -> dict[str, Any]:
+    cause, dropped = judgement.cause, judgement.dropped
+    if job.done_at is not None:  # some of the earlier results may stand
+        if job.cleared or not judgement.turn.origin:
+            return {"cause": job.cause, "dropped": job.dropped, "dropped_due": False}
+        if dropped is None or _is_due(dropped):
+            dropped = dropped_of(job) or dropped
+        rows = connection.execute(select(results).filter_by(job_id=job.id))
+        cause = diagnose(judgement.turn, {row.metric: outcome_of(row) for row in rows}, dropped)
+    numbers = None
+    if isinstance(dropped, Score):
+        numbers = {name: getattr(dropped, name) for name in ("value", "passed", "context_scores")}
+    return {"cause": cause, "dropped": numbers, "dropped_due": _is_due(dropped)}
+
+
+def _is_due(outcome: Outcome | None) -> bool:
+    return isinstance(outcome, Failed) or (
+        isinstance(outcome, Skipped) and outcome.code == "budget"
+    )
+
+
+def dropped_of(job: Row[Any]) -> Score | None:
+    return Score(**job.dropped) if job.dropped else None
 
 
 def _columns(outcome: Outcome, keep_text: bool) -> dict[str, Any]:
@@ -129,7 +157,7 @@ def finished_traces(connection: Connection, trace_ids: Collection[str]) -> set[s
 def judgements(connection: Connection, trace_ids: Collection[str]) -> list[Judgement]:
     """What is recorded for those turns of these traces that still have their text."""
     rows = connection.execute(
-        select(results, jobs.c.evaluator, turns.c.content)
+        select(results, jobs.c.evaluator, jobs.c.cause, turns.c.content)
         .select_from(results.join(jobs).join(turns))
         .where(turns.c.trace_id.in_(trace_ids), turns.c.content.is_not(None))
         .order_by(turns.c.time, results.c.job_id, results.c.version, results.c.metric.desc())
@@ -140,8 +168,9 @@ def judgements(connection: Connection, trace_ids: Collection[str]) -> list[Judge
             evaluator,
             version,
             {row.metric: outcome_of(row) for row in group},
+            cause=cause and Cause(cause),
         )
-        for (content, evaluator, version), group in groupby(
-            rows, attrgetter("content", "evaluator", "version")
+        for (content, evaluator, version, cause), group in groupby(
+            rows, attrgetter("content", "evaluator", "version", "cause")
         )
     ]

@@ -1,7 +1,7 @@
 """The tables. Times are seconds since the epoch. Any change here needs a migration.
 
-Users' text lives only in `spans.data`, `turns.content`, `results.text`, `feedback.comment` and
-`replies.reply`; `privacy` clears them all.
+Users' text lives only in `spans.data`, `turns.content`, `questions`, `results.text`,
+`feedback.comment` and `replies.reply`; `privacy` clears them all.
 """
 
 from enum import StrEnum
@@ -105,6 +105,14 @@ spans = Table(
     _required("data", Text),
 )
 
+# What `timings.steps_of` made of a trace's spans. It outlives them.
+timings = Table(
+    "timings",
+    metadata,
+    Column("trace_id", Text, primary_key=True),
+    _required("steps", _JSON),
+)
+
 turns = Table(
     "turns",
     metadata,
@@ -113,7 +121,7 @@ turns = Table(
     _required("span_id", Text),
     _required("answer_span_id", Text),
     _required("project", Text),
-    _required("time", Double),
+    _required("time", Double, index=True),
     _required("fingerprint", Text),
     Column("environment", Text),
     Column("app_version", Text),
@@ -127,6 +135,16 @@ turns = Table(
     _required("kept", Boolean, default=False),
     UniqueConstraint("trace_id", "answer_span_id", name="uq_turns_answer"),
     sqlite_autoincrement=True,
+)
+
+# A narrow table, so that a search need not read past every turn's contexts.
+questions = Table(
+    "questions",
+    metadata,
+    _child_of("turn_id", "turns.id", primary_key=True),
+    _required("project", Text),
+    _required("time", Double),
+    _required("folded", Text),
 )
 
 jobs = Table(
@@ -147,11 +165,17 @@ jobs = Table(
     _required("solo_starts", Integer, default=0),
     Column("kind", Text),
     Column("cause", Text),
+    # The verdict on the documents that the model never saw, and whether it is worth asking again.
+    Column("dropped", _JSON),
+    _required("dropped_due", Boolean, default=False),
+    # A copy of `turns.time`, for the index that finds a cause's latest turns.
+    Column("turn_time", Double),
     Column("done_at", Double),
     Column("seconds", Double),
     Column("usage", _JSON),
     UniqueConstraint("turn_id", "evaluator", name="uq_jobs_turn"),
     Index("ix_jobs_state", "state", "evaluator", "run", "id"),
+    Index("ix_jobs_cause", "cause", "turn_time"),
     sqlite_autoincrement=True,
 )
 

@@ -31,6 +31,8 @@ class ProjectStatus:
     delivery_error: str | None = None
     judge_error: str | None = None
     metrics: dict[MetricKey, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    causes: dict[str, Counter[str]] = field(default_factory=dict)
+    """By evaluator."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ def status(connection: Connection, projects: Collection[str], alive_seconds: flo
         found[project].turns = count
     _count_jobs(connection, found, chosen(jobs))
     _count_results(connection, found, chosen(jobs))
+    _count_causes(connection, found, chosen(jobs))
     _count_deliveries(connection, found, chosen(deliveries))
     now = time.time()
     alive = connection.scalar(select(func.count()).where(workers.c.beat_at > now - alive_seconds))
@@ -129,6 +132,20 @@ def _count_results(
     for project, (job_id, metric) in newest_failure.items():
         text = connection.scalar(select(results.c.text).filter_by(job_id=job_id, metric=metric))
         found[project].judge_error = text and text["reason"]
+
+
+def _count_causes(
+    connection: Connection, found: dict[str, ProjectStatus], chosen: ColumnElement[bool]
+) -> None:
+    keys = (jobs.c.project, jobs.c.evaluator, jobs.c.cause)
+    for name, evaluator, cause, count in connection.execute(
+        select(*keys, func.count())
+        .where(chosen, jobs.c.lane != Lane.FLAGGED)
+        .group_by(*keys)
+        .order_by(*keys)
+    ):
+        if cause:
+            found[name].causes.setdefault(evaluator, Counter())[cause] = count
 
 
 def _count_deliveries(

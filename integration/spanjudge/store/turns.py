@@ -11,7 +11,9 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 from spanjudge.evaluation import Turn
 from spanjudge.evaluation.extraction import SkippedTrace
 from spanjudge.evaluation.interface import digest
+from spanjudge.evaluation.spans import Span
 
+from . import search, timings
 from .schema import traces, turns
 
 
@@ -24,6 +26,8 @@ class Finding:
     items: Sequence[Turn | SkippedTrace]
     supersedes: bool
     """True when it rests on every span that any earlier finding saw, and on more."""
+    spans: Sequence[Span] = ()
+    """Those that it rests on. Their timings are kept."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn
     stored: list[StoredTurn] = []
     fresh: list[tuple[Finding, Turn]] = []
     withdrawn: list[int] = []
+    with_new_text: list[tuple[int, str, Turn]] = []
     notes = []
     for finding in findings:
         earlier = {row.id: row for row in known[finding.trace_id]}
@@ -61,6 +66,7 @@ def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn
             stored.append(_stored(twin.id, finding, turn))
             if twin.cleared:  # by retention; a backfill may want to judge it again
                 connection.execute(update(turns).filter_by(id=twin.id).values(_text(turn)))
+                with_new_text.append((twin.id, finding.project, turn))
         if finding.supersedes:
             withdrawn += earlier
         has_turns = found or (earlier and not finding.supersedes)
@@ -77,7 +83,14 @@ def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn
             insert(turns).returning(turns.c.id, sort_by_parameter_order=True),
             [_row(finding, turn) for finding, turn in fresh],
         )
-        stored += [_stored(turn_id, *pair) for turn_id, pair in zip(ids, fresh, strict=True)]
+        added = [_stored(turn_id, *pair) for turn_id, pair in zip(ids, fresh, strict=True)]
+        stored += added
+        with_new_text += [(each.id, each.project, each.turn) for each in added]
+    search.index(connection, with_new_text)
+    with_turns = {each.trace_id for each in stored}
+    for supersedes in (True, False):
+        chosen = (f for f in findings if f.supersedes == supersedes and f.trace_id in with_turns)
+        timings.save(connection, {f.trace_id: f.spans for f in chosen}, replace=supersedes)
     return stored
 
 

@@ -134,7 +134,7 @@ class Desk:
                 return
             if alone:
                 await self._database.write_patiently(jobs.start_alone, job.id)
-            judgement = await judge_turn(self._for(job), turn)
+            judgement = await judge_turn(self._for(job), turn, job.settled)
         await self._record(job, judgement)
 
     def _for(self, job: jobs.Job) -> Evaluator:

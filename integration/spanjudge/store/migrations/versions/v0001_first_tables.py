@@ -72,6 +72,12 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("scope"),
     )
     op.create_table(
+        "timings",
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("steps", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("trace_id"),
+    )
+    op.create_table(
         "traces",
         sa.Column("trace_id", sa.Text(), nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
@@ -111,6 +117,7 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("ix_turns_text_since", "turns", ["text_since"])
+    op.create_index("ix_turns_time", "turns", ["time"])
     op.create_table(
         "workers",
         sa.Column("id", sa.Text(), nullable=False),
@@ -133,6 +140,9 @@ def upgrade() -> None:
         sa.Column("solo_starts", sa.Integer(), nullable=False),
         sa.Column("kind", sa.Text()),
         sa.Column("cause", sa.Text()),
+        sa.Column("dropped", sa.JSON()),
+        sa.Column("dropped_due", sa.Boolean(), nullable=False),
+        sa.Column("turn_time", sa.Double()),
         sa.Column("done_at", sa.Double()),
         sa.Column("seconds", sa.Double()),
         sa.Column("usage", sa.JSON()),
@@ -141,7 +151,17 @@ def upgrade() -> None:
         sa.UniqueConstraint("turn_id", "evaluator", name="uq_jobs_turn"),
         sqlite_autoincrement=True,
     )
+    op.create_index("ix_jobs_cause", "jobs", ["cause", "turn_time"])
     op.create_index("ix_jobs_state", "jobs", ["state", "evaluator", "run", "id"])
+    op.create_table(
+        "questions",
+        sa.Column("turn_id", ID, nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("folded", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("turn_id"),
+    )
     op.create_table(
         "deliveries",
         sa.Column("id", ID, nullable=False),
