@@ -5,11 +5,10 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import gettempdir
 
 import numpy as np
 from local_data import Case, Data, arguments, bucket
-from local_memo import remember_outputs
+from local_memo import parse_remembering
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score, roc_auc_score
 
@@ -30,9 +29,16 @@ PREVALENCE = 0.18
 FOLDS = 9
 UNSURE_SHARE = 0.25
 
-EDITS = ["negation_flipped", "number_swapped", "name_swapped", "new_negation"]
+EDITS = [
+    "contradicted_copy",
+    "moved_number",
+    "negation_flipped",
+    "number_swapped",
+    "name_swapped",
+    "new_negation",
+]
 SIGNALS = {
-    "baseless": ["entailment", "new_terms", "new_number", "known_pairs"],
+    "baseless": ["entailment", "new_terms", "new_number", "new_name", "known_pairs", "unrelated"],
     "altered": [
         *EDITS,
         *("contradiction", "contradicted_statement", "contradicted_weight", "new_name"),
@@ -41,7 +47,7 @@ SIGNALS = {
     "wrong_reply": ["entailment", "absent_share", "reader_agrees", "reader_disagrees"],
     "stated_sentence": ["entailment", "absent_share", "known_pairs", "new_number", *EDITS],
     "stated_reply": ["entailment", "absent_share", "reader_confirms"],
-    "relevant_context": ["rank", "reader_margin"],
+    "relevant_context": ["rank", "reader_margin", "similarity"],
     "relevant_answer": ["rank", "reader_margin", "similarity", "length", "echoes"],
     "relevant_reply": [
         "rank",
@@ -107,7 +113,6 @@ class Faithfulness:
     halueval: Examined
     short: Examined
     mtrag: Examined
-    expertqa: Examined
 
     @classmethod
     def gather(cls, panel: Panel, data: Data) -> "Faithfulness":
@@ -116,7 +121,7 @@ class Faithfulness:
 
         faithful_chat = [case for case in data.mtrag() if case.good and case.turn.contexts]
         sets = [data.ragtruth_qa(), data.altered(150), data.halueval(150), data.short_answers(200)]
-        return cls(*(each(work, cases) for cases in [*sets, faithful_chat, data.expertqa(300)]))
+        return cls(*(each(work, cases) for cases in [*sets, faithful_chat]))
 
     def heads(self, without_fold: int | None = None) -> dict[str, Logistic]:
         weights = reweighted(np.array([not case.good for case, _ in self.ragtruth]))
@@ -128,18 +133,15 @@ class Faithfulness:
             if finding.form == "sentence"
         ]
         # Made-up faults are far commoner here than in real answers, so they count for less.
-        edited = [pair for pair in self.altered if not pair[0].kind.startswith("a sentence")]
-        added = [pair for pair in self.altered if pair[0].good or pair not in edited]
+        edited = [each for each in self.altered if not each[0].kind.startswith("a sentence")]
+        added = [each for each in self.altered if each[0].good or "a sentence" in each[0].kind]
         wrong = [(case, findings) for case, findings in self.halueval if len(findings) == 1]
-        cited = first_claims(self.expertqa, "sentence", 0.3, 0.3)
         chat = [(f.signals, False, 1.0) for _, fs in self.mtrag for f in fs if f.form == "sentence"]
-        faithful = [example for example in real + cited if not example[1]] + chat
+        faithful = [example for example in real if not example[1]] + chat
         return {
-            "baseless": fit(
-                "baseless", real + cited + first_claims(added + wrong, "sentence", 0.3, 0.2)
-            ),
+            "baseless": fit("baseless", real + first_claims(added + wrong, "sentence", 0.15, 0.1)),
             "altered": fit("altered", faithful + first_claims(edited, "sentence", 1, 0.15)),
-            "wrong_reply": fit("wrong_reply", first_claims(self.short + wrong, "reply", 1, 0.3)),
+            "wrong_reply": fit("wrong_reply", first_claims(self.short + wrong, "reply", 1, 0.45)),
         }
 
     def cross_validated(self) -> tuple[np.ndarray, np.ndarray]:
@@ -186,7 +188,9 @@ def other_examples(panel: Panel, data: Data, claims: Faithfulness) -> dict[str, 
         return "relevant_reply" if reply else "relevant_answer", signals
 
     examples = {head: [] for head in SIGNALS if head.startswith(("stated", "relevant"))}
-    for case, signals in each(context, data.clapnq_contexts() + data.squad_contexts(150)):
+    for case, signals in each(
+        context, data.clapnq_contexts() + data.squad_contexts(150) + data.mtrag_contexts()
+    ):
         examples["relevant_context"].append((signals, case.good, 1))
     for case, signals in each(context, data.hotpot_contexts(60)):  # one in five is relevant
         examples["relevant_context"].append((signals, case.good, 1.25 if case.good else 0.5))
@@ -211,9 +215,7 @@ def main() -> None:
     for role in ("reranker", "reader", "embedder"):
         parser.add_argument(f"--{role}", default=DEFAULT_MODELS[role])
     parser.add_argument("--output", type=Path, default=DEFAULT_WEIGHTS)
-    parser.add_argument("--memo", type=Path, default=Path(gettempdir(), "spanjudge-outputs.db"))
-    options = parser.parse_args()
-    remember_outputs(options.memo)
+    options = parse_remembering(parser)
     sources = {role: pin(getattr(options, role)) for role in DEFAULT_MODELS}
     panel = Panel(sources, "int8", default_threads())
     data = Data(options.shared, held_out=False)

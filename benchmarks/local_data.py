@@ -12,6 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 from spanjudge.evaluation import Message, Turn
@@ -183,6 +184,11 @@ class Data:
             sentence = rest.pop(rng.randrange(len(rest)))
             edits = alterations(sentence, row["contexts"][0], rng)
             cases += _variants(row, "reworded", sentence, edits, rest)
+        # Retrieval failed, and the model answered from memory.
+        for row, other in pairwise(self.rows("halueval_qa", most)):
+            if len(row["hallucinated_answer"].split()) > 3:
+                fields = {"answer": row["hallucinated_answer"], "contexts": other["contexts"]}
+                cases.append(_case(row, False, "a sentence, on another topic", **fields))
         return cases
 
     def short_answers(self, most: int) -> list[Case]:
@@ -221,11 +227,11 @@ class Data:
         ]
 
     def squad_contexts(self, most: int) -> list[Case]:
-        """The question's own paragraph, and the one of its article that shares most of its words."""
+        """The question's paragraph, and the one of its article that shares most of its words."""
         cases = []
         for row, others, rng in self._paragraphs(most):
             asked = rng.choice(row["answerable"])
-            words = {word for word in re.findall(r"\w{4,}", asked["question"].lower())}
+            words = set(re.findall(r"\w{4,}", asked["question"].lower()))
             without = [
                 o["text"] for o in others if not any(r in o["text"] for r in asked["references"])
             ]
@@ -236,6 +242,21 @@ class Data:
                     cases.append(
                         _case(row, good, contexts=[text], reference=asked["references"][0])
                     )
+        return cases
+
+    def mtrag_contexts(self) -> list[Case]:
+        """A passage that a person chose for a turn, and one from another chat in its domain."""
+        chats = [
+            c for c in self.mtrag() if c.kind == "ANSWERABLE" and c.row["generator"] == "reference"
+        ]
+        cases = []
+        for case in chats:
+            rng = random.Random(case.row["id"])
+            others = [c for c in chats if c.turn.group != case.turn.group]
+            near = [c for c in others if c.row["domain"] == case.row["domain"]]
+            for source, good in [(case, True), (rng.choice(near or others), False)]:
+                contexts = (rng.choice(source.turn.contexts),)
+                cases.append(Case(case.turn.model_copy(update={"contexts": contexts}), good))
         return cases
 
     def answers(self, most: int) -> list[Case]:
@@ -268,11 +289,11 @@ class Data:
                 swapped = case.turn.model_copy(update={"answer": rng.choice(same_chat)})
                 cases += [Case(case.turn, True, "MTRAG"), Case(swapped, False, "MTRAG")]
         rows = self._clapnq_answered(most)
-        for row, other in zip(rows, rows[1:], strict=False):
+        for row, other in pairwise(rows):
             cases.append(_case(row, True, "CLAPNQ, another topic", answer=row["reference"]))
             cases.append(_case(row, False, "CLAPNQ, another topic", answer=other["reference"]))
         rows = [row for row in self.rows("ragtruth_qa") if "unable to" not in row["answer"].lower()]
-        for row, other in zip(rows, rows[1:], strict=False):
+        for row, other in pairwise(rows):
             if row["group"] != other["group"]:
                 cases.append(_case(row, True, "RAGTruth, another topic"))
                 cases.append(_case(row, False, "RAGTruth, another topic", answer=other["answer"]))
@@ -281,7 +302,7 @@ class Data:
             row = row | {"question": rng.choice(row["answerable"])["question"]}
             cases.append(_case(row, False, "yes or no", answer=rng.choice(["Yes", "No"])))
         rows = self.rows("halueval_qa", most)
-        for row, other in zip(rows, rows[1:], strict=False):
+        for row, other in pairwise(rows):
             for column in ("reference", "hallucinated_answer"):
                 cases.append(_case(row, True, "HaluEval, another topic", answer=row[column]))
                 cases.append(_case(row, False, "HaluEval, another topic", answer=other[column]))

@@ -1,12 +1,21 @@
 """Keeps the models' outputs on disk, so that fitting again after a change takes seconds."""
 
+import argparse
 import pickle
 import sqlite3
 import threading
 from pathlib import Path
 
 from spanjudge.evaluation.interface import digest
-from spanjudge.judges.local import networks
+from spanjudge.judges.local import models, networks
+
+
+def parse_remembering(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    parser.add_argument("--memo", type=Path, help="a file of your own to keep model outputs in")
+    options = parser.parse_args()
+    if options.memo:
+        remember_outputs(options.memo)
+    return options
 
 
 def remember_outputs(path: Path) -> None:
@@ -30,11 +39,9 @@ def remember_outputs(path: Path) -> None:
             if row:
                 return pickle.loads(row[0])
             output = super()._run_one(sequence)
-            if output.size <= 1024:  # an embedder's token vectors would fill the disk
+            if output.size <= 40_000:  # long texts' token vectors would fill the disk
                 with lock:
                     store.execute("REPLACE INTO outputs VALUES (?, ?)", [key, pickle.dumps(output)])
             return output
-
-    from spanjudge.judges.local import models
 
     models.Int8Network = Remembering

@@ -36,7 +36,10 @@ _FACTS = (
     r"(?:information|info|details?|answers?|mention|instructions|guidance|context|knowledge"
     r"|specifics|explanation|indication|enough data)\b"
 )
-_TELL = r"(?:mention|specify|say|state|address|discuss|explain|describe|indicate|answer|tell)\b"
+_TELL = (
+    r"(?:mention|specify|say|state|address|discuss|explain|describe|indicate|answer|tell)\b"
+    r"(?! that \S+ \S+ )"
+)
 _TOLD = r"(?:mentioned|specified|stated|provided|given|found|addressed|covered|available|included)"
 _QUELLE = r"(?:kontext|text|dokument|quelle|passage|unterlage|information)\w{0,3}"
 _FONTE = r"(?:contesto|test[oi]|document[oi]|font[ei]|passagg?i\w?|informazioni)"
@@ -50,7 +53,8 @@ _DECLINES = _any_of(
     rf"I {_NOT} have (?:access|the ability)\b",
     rf"(?:{_I} )?{_CANNOT} (?:\w{{1,12}}ly )?(?:answer|determine|be (?:answered|determined))\b",
     rf"I(?:'m| am| was)? {_CANNOT} (?:\w{{1,12}}ly )?"
-    r"(?:find|provide|give|say|tell|help|assist|confirm|locate|verify|offer|share|comment)\b",
+    r"(?:find|provide|give|say|tell|help|assist|confirm|locate|verify|offer|share|comment)\b"
+    r"(?! enough| \w{1,20}ing\b(?<!thing))",
     rf"(?:{SOURCE}) {_NOT} (?:\w{{1,12}}ly |seem to |appear to )?{_TELL}",
     rf"(?:{SOURCE}|they|it) (?:{_NOT} (?:\w{{1,12}}ly |seem to |appear to )?"
     rf"(?:contain|provide|include|have|offer|give)|(?:contain|provide|give)s? no|lacks?) "
@@ -60,8 +64,8 @@ _DECLINES = _any_of(
     r"(?:mention|specif|say|state|address|discuss|explain|answer|contain|provide)",
     r"(?:there(?: is|'s| are| was) )?(?:no|not enough|insufficient|isn't (?:enough|any)) "
     r"(?:(?:specific|relevant|such|clear|direct|explicit|further|sufficient) ){0,2}"
-    r"(?:information|mention|context|answer)(?:$| (?:is|was|in|on|about|of|to|regarding|for"
-    r"|available|provided|found|given)\b)",
+    r"(?:information|mention|context|answer)"
+    rf"(?:$| (?:in|on|about|of|to|regarding|for|(?:is |was )?(?:{_TOLD}|made))\b)",
     rf"{_words(14)}(?:not|isn't|aren't|wasn't|{_CANNOT} be) (?:\w{{1,12}}ly )?"
     rf"(?:(?:{_TOLD}|present|contained|answered|determined) )?(?:in|from|by|within) {SOURCE}$",
     rf"(?:the |this |that |your )?(?:question|answer|information) (?:{_CANNOT} be "
@@ -103,7 +107,8 @@ _SMALL_TALK = _any_of(
     r"(?:I )?hope (?:this|that|it|the|these)(?: \w{1,12})? (?:help|answer|clarif|is helpful)",
     r"(?:I(?:'m| am|'d be| would be|'ll be| will be) )?(?:happy|glad|here) "
     r"(?:to (?:help|assist)|I could help)|I can help(?: you)?(?: with that)?$",
-    r"(?:please |just )?(?:let me know|(?:feel free|don't hesitate|do not hesitate) to "
+    r"(?:please |just )?(?:let me know(?:$| (?:if|wh|how))"
+    r"|(?:feel free|don't hesitate|do not hesitate) to "
     r"(?:ask|reach out|let me know))|is there anything else|would you like (?:me|to know|more)",
     r"how (?:can|may) I (?:help|assist)|(?:if|should) you (?:have|need) (?:any )?"
     r"(?:more |other |further |additional )?(?:questions|help|assistance|information)\D{0,50}$",
@@ -119,11 +124,14 @@ _SMALL_TALK = _any_of(
     rf"(?:很|非常)?(?:抱歉|对不起|遗憾|不好意思|你好|您好|好的|当然|谢谢|因此|所以)$"
     rf"|希望.{{0,12}}帮助|根据.{{0,8}}{_资料}$|请提供更多",
 )
-# After declining, pointing elsewhere is part of the refusal, unless it gives a number or a link.
+# After declining, pointing elsewhere or naming what the contexts do cover is part of the refusal,
+# unless it gives a number or a link.
 _REFERS = _any_of(
     r"(?:please|you (?:may|might|could|can|should)(?: want to| wish to| need to)?|try"
     r"|I(?: would|'d)? (?:recommend|suggest)(?: that)?(?: you)?|it(?: is|'s| would be) best to) "
     r"(?:contact|consult|check|refer|reach|ask|try|search|look)(?:[^\d@/.]){0,100}$",
+    rf"(?:{SOURCE}|it|they) (?:only )?(?:mentions?|discuss(?:es)?|covers?|(?:is|are) about) "
+    r"(?:(?!\b(?:that|is|are|was|were|has|as)\b)\D){0,100}$",
     r"for (?:more|further|accurate|specific) (?:information|details)$",
     r"bitte (?:wenden|kontaktieren|fragen)\D{0,80}$|(?:ti|le) consiglio di\D{0,80}$",
     r"(?:请|建议您?)(?:咨询|联系|查阅)\D{0,20}$",
@@ -131,7 +139,8 @@ _REFERS = _any_of(
 _BREAK = re.compile(
     r"(?P<turn>[,;，；]? ?(?:\b(?:but|however|although|though|yet|because|except|aber|jedoch"
     r"|sondern|weil|ma|però|tuttavia)\b,?|但是?|不过|然而|因为|可是)"
-    r"|[;；:：—(（]| [-–] |, (?:as|since|so|therefore)\b)|[,，] ?(?:and\b)?| (?:and|und|e) ",
+    r"|[;；:：—(（]| [-–] |, (?:as|since|so|therefore)\b| since(?= (?:the|it|they) ))"
+    r"|[,，] ?(?:and\b)?| (?:and|und|e) ",
     re.IGNORECASE,
 )
 _CONTINUES = _any_of(

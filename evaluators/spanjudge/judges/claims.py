@@ -2,14 +2,15 @@
 
 import re
 
-from spanjudge.evaluation.refusals import asserted
+from spanjudge.evaluation.refusals import asserted, is_refusal
 from spanjudge.evaluation.turn import Turn
 
 from .sentences import split_sentences
 
 _ANNOUNCES = re.compile(
-    r"\b(?:here(?:'s|’s| is| are)|the following|as follows|these (?:\w+ )?(?:steps|tips)"
-    r"|the steps|below|hier (?:ist|sind)|folgende\w?|wie folgt|ecco|seguent[ei])\b|如下|以下",
+    r"^\W*(?:here(?:'s|’s| is| are)|the following|below|hier (?:ist|sind)|ecco)\b|^以下"
+    r"|\b(?:(?:these|the following) (?:\w+ )?(?:steps|tips|ways|instructions)|(?:are|is) as follows"
+    r"|folgende Schritte|wie folgt|seguenti passaggi)\b|如下",
     re.IGNORECASE,
 )
 _ANSWER_FOLLOWS = re.compile(
@@ -34,6 +35,8 @@ _LONGEST_LEAD_IN = 25
 
 def split_claims(answer: str) -> list[str]:
     """The answer's sentences, in order, less small talk, lead-ins and what declines to answer."""
+    if is_refusal(answer):
+        return []
     sentences = split_sentences(answer)
     claims = []
     for position, sentence in enumerate(sentences, start=1):

@@ -29,7 +29,7 @@ _RULES = 1
 _ROLES = {
     "faithfulness": ("entailer", "reader"),
     "answer_relevance": ("reranker", "reader", "embedder"),
-    "context_relevance": ("reranker", "reader"),
+    "context_relevance": ("reranker", "reader", "embedder"),
     "context_precision": ("entailer", "reader"),
     "context_recall": ("entailer", "reader"),
     "correctness": ("entailer", "reader"),

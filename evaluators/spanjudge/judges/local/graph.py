@@ -53,7 +53,7 @@ def relative_rows(length: int) -> NDArray[np.int64]:
     distance = np.arange(length - 1, -length - 1, -1)
     far = np.ceil(np.log(np.maximum(np.abs(distance), 128) / 128) / np.log(511 / 128) * 127) + 128
     bucket = np.where(np.abs(distance) <= 128, distance, np.sign(distance) * far)
-    return np.clip(bucket + 256, 0, 511).astype(np.int64)
+    return np.asarray(np.clip(bucket + 256, 0, 511), dtype=np.int64)
 
 
 class _Graph:
@@ -115,9 +115,9 @@ class _Graph:
     def position_scores(self, x: str, projection: str, rows: str) -> str:
         """Each token against the embedding of its distance to each other token."""
         table = self.weight("encoder.rel_embeddings.weight")
-        table = table - table.mean(axis=1, keepdims=True)
+        table -= table.mean(axis=1, keepdims=True)
         table /= np.sqrt(table.var(axis=1, keepdims=True) + self.config["layer_norm_eps"])
-        table = table * self.weight("encoder.LayerNorm.weight")
+        table *= self.weight("encoder.LayerNorm.weight")
         table += self.weight("encoder.LayerNorm.bias")
         table = table @ self.weight(f"{projection}.weight").T + self.weight(f"{projection}.bias")
         by_head = table.reshape(-1, self.heads, self.size).transpose(1, 0, 2)

@@ -29,6 +29,7 @@ from .words import bare
 MAX_STATEMENTS = 500
 MAX_COMPARISONS = 5_000
 
+_PLAINLY_RELEVANT = 0.95
 _NO_POINTS = Skipped("The reference states nothing to look for.", "no_claims", not_applicable=True)
 
 
@@ -75,11 +76,12 @@ class Judge:
         reply = as_reply(answer)
         signals = answer_signals(self.panel, questions, reply or answer)
         value = self.calibration.heads["relevant_reply" if reply else "relevant_answer"](signals)
-        if reply and turn.contexts:
-            # A few words say little alone. They are to the point if the contexts answer so too.
-            evidence = Sources(seen(turn)).find(f"{questions[-1]} {reply}")
-            read = reply_signals(self.panel, questions[-1], reply, evidence)
-            value = 1 - (1 - value) * (1 - min(read["reader_confirms"], 1))
+        if turn.contexts and value < _PLAINLY_RELEVANT and not signals["echoes"]:
+            # An answer may share no word with its question. It is to the point all the same if it
+            # holds what the contexts give as the answer.
+            evidence = Sources(seen(turn)).find(f"{questions[-1]} {answer}")
+            read = reply_signals(self.panel, questions[-1], reply or answer, evidence)
+            value += (_PLAINLY_RELEVANT - value) * read["reader_confirms"]
         if value >= 0.5:
             reason = "The answer addresses the question."
         elif signals["echoes"]:

@@ -41,11 +41,6 @@ def _load(source: Source, task: Task, precision: Precision) -> tuple[Network, Co
     return network, config
 
 
-def softmax(logits: Floats) -> Floats:
-    raised: Floats = np.exp(logits - logits.max())
-    return raised / raised.sum()
-
-
 class _Model:
     task: ClassVar[Task]
 
@@ -187,7 +182,7 @@ class Reader(_Model):
             inside[i] for i in np.nonzero((length >= 0) & (length < self._LONGEST_SPAN))
         )
         scores = logits[starts, 0] + logits[ends, 1]
-        chances, offsets = softmax(scores), encoding.offsets
+        chances, offsets = np.exp(scores - np.logaddexp.reduce(scores)), encoding.offsets
         spans = tuple(
             (text[offsets[starts[i]][0] : offsets[ends[i]][1]], float(chances[i]))
             for i in np.argsort(-scores)[: self._SPANS]

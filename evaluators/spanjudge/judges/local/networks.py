@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 from safetensors import safe_open
@@ -27,7 +27,7 @@ class _Checkpoint:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._file: Any = safe_open(folder / "model.safetensors", "numpy")
+        self._file = cast(Any, safe_open(folder / "model.safetensors", "numpy"))
         self._names = {}
         for name in self._file.keys():  # noqa: SIM118
             prefix, _, rest = name.partition(".")
@@ -37,7 +37,7 @@ class _Checkpoint:
     def whole(self, name: str) -> Floats:
         if name not in self._names:
             raise InputError(f"The model in {self._folder} is of another kind: it has no {name}.")
-        return np.asarray(self._file.get_tensor(self._names[name]), dtype=np.float32)
+        return np.array(self._file.get_tensor(self._names[name]), dtype=np.float32)
 
     def rows(self, name: str, indices: Sequence[int]) -> Floats:
         table = self._file.get_slice(self._names[name])

@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import chain, islice
 
 from spanjudge.evaluation.turn import Turn
 
 from .calibration import Signals, clip
+from .evidence import Sources
 from .panel import Panel
 from .replies import is_polar, polarity, suits
 from .words import stems, terms
@@ -19,6 +21,7 @@ _LEANS_ON_HISTORY = re.compile(
 # Below this logit the reranker is so sure of a miss that the slower reader is not asked.
 _HOPELESS = -8.0
 _SURE = 12.0
+_LONG_TEXT = 200
 
 
 def wordings(turn: Turn) -> list[str]:
@@ -33,30 +36,43 @@ def wordings(turn: Turn) -> list[str]:
 
 def context_signals(panel: Panel, questions: Sequence[str], texts: Sequence[str]) -> list[Signals]:
     """For each text on its own, under the wording of the question that suits it best."""
-    ranked = panel.reranker.rank([(question, text) for text in texts for question in questions])
-    best = [max(ranked[at : at + len(questions)]) for at in range(0, len(ranked), len(questions))]
+    options = [
+        [(question, part) for question in questions for part in _parts(question, text)]
+        for text in texts
+    ]
+    ranked = iter(panel.reranker.rank(list(chain.from_iterable(options))))
+    best = [max(islice(ranked, len(pairs))) for pairs in options]
     hopeful = [(question, window) for score, question, window in best if score > _HOPELESS]
     margins = (clip(reading.margin, -_SURE, _SURE) for reading in panel.reader.read(hopeful))
+    vectors = panel.embedder.embed([*questions, *(window for _, _, window in best)])
+    similarities = (vectors[len(questions) :] @ vectors[: len(questions)].T).max(axis=1)
     return [
         {
             "rank": score,
             "reader_margin": next(margins) if score > _HOPELESS else -_SURE,
+            "similarity": float(similarity),
             "covers": _coverage(question, window),
         }
-        for score, question, window in best
+        for (score, question, window), similarity in zip(best, similarities, strict=True)
     ]
+
+
+def _parts(question: str, text: str) -> list[str]:
+    """One useful sentence drowns in a full window, so a long text is also tried by an excerpt."""
+    if len(text.split()) <= _LONG_TEXT:
+        return [text]
+    evidence = Sources([text]).find(question)
+    return list(dict.fromkeys([text, evidence.cover, evidence.surroundings]))
 
 
 def answer_signals(panel: Panel, questions: Sequence[str], answer: str) -> Signals:
     [signals] = context_signals(panel, questions, [answer])
-    *asked, given = panel.embedder.embed([*questions, answer])
     question = questions[0]
     # Picking one of two, or affirming, may rightly use no word beyond the question's.
     chooses = is_polar(question) or " or " in question
     adds = set(terms(answer)) - set(stems(question)) - {"ask", "want", "know", "good", "great"}
     return {
         **signals,
-        "similarity": max(float(vector @ given) for vector in asked),
         "length": math.log1p(min(len(terms(answer)), 20)),
         "echoes": float(not adds and signals["covers"] > 0.5 and ("?" in answer or not chooses)),
         "suits": suits(question, answer),

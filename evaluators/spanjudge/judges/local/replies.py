@@ -2,10 +2,16 @@
 
 import re
 
+from spanjudge.judges.sentences import split_sentences
+
 from .words import stems, words
 
 _AUXILIARY = r"(?:is|are|was|were|do|does|did|can|could|will|would|should|has|have|had)"
-_YES_OR_NO = re.compile(r"\W*(?:(?P<yes>yes)|no)\W*", re.IGNORECASE)
+_YES_OR_NO = re.compile(
+    rf"\W*(?:(?P<yes>yes)|no)(?:,? (?:I|we|you|he|she|it|they|there) (?:{_AUXILIARY}|may|won)"
+    r"(?: ?not|n?['’]t)?)?\W*",
+    re.IGNORECASE,
+)
 _ANSWER_IS = re.compile(r"^(?:(?:the )?answer(?: is:?|:)|it(?: is|'s| was)) ", re.IGNORECASE)
 _HAS_VERB = re.compile(
     rf"\b(?:{_AUXILIARY}|led|won|took|made|became|wrote|began|gave|came|went|must)\b"
@@ -31,6 +37,7 @@ _POLAR = re.compile(
     r"(?: (?:(?:and|of|the|or) ){0,2}[A-Z\d\"(]\S*){0,12}) (?P<rest>.+)"
 )
 _LONGEST = 8
+_LONGEST_QUESTION = 400
 
 
 def as_reply(claim: str) -> str | None:
@@ -47,7 +54,7 @@ def polarity(claim: str) -> bool | None:
 
 def affirmed(question: str) -> str:
     """What a yes to this question states."""
-    question = question.strip(" ?")
+    question = _last_asked(question).strip(" ?")
     if not (parts := _POLAR.fullmatch(question)):
         return f"{question}."
     return f"{parts['subject']} {parts['verb'].lower()} {parts['rest']}."
@@ -55,7 +62,16 @@ def affirmed(question: str) -> str:
 
 def answered(question: str, reply: str) -> str:
     """This frame serves NLI better than rewriting the question as a statement does."""
+    if len(question) > _LONGEST_QUESTION:
+        question = _last_asked(question)
     return f'The answer to the question "{question.strip()}" is {reply}.'
+
+
+def _last_asked(message: str) -> str:
+    """The question itself, out of a message that says more."""
+    sentences = split_sentences(message) or [message]
+    asking = [sentence for sentence in sentences if sentence.endswith("?")] or sentences
+    return asking[-1][-_LONGEST_QUESTION:]
 
 
 def is_polar(question: str) -> bool:

@@ -47,9 +47,12 @@ def examine(panel: Panel, claims: Sequence[str], sources: Sources, question: str
         for position, claim in enumerate(claims)
     ]
     asked = set(stems(question))
+    inferences = _infer(panel.entailer, statements)
+    objections = _objections(panel.entailer, statements, inferences)
     findings = []
-    for each, inference in zip(statements, _infer(panel.entailer, statements), strict=True):
+    for each, inference, objection in zip(statements, inferences, objections, strict=True):
         signals = _signals(each, inference, sources, asked, len(claims))
+        signals["contradicted_copy"] = objection * signals["copied"] ** 2
         if each.form == "reply":
             signals |= reply_signals(panel, question, each.wording, each.evidence)
         findings.append(Finding(each.text, each.form, each.evidence, signals))
@@ -95,6 +98,25 @@ def _infer(entailer: Entailer, statements: Sequence[_Statement]) -> list[Inferen
     return list(results.values())
 
 
+def _objections(
+    entailer: Entailer, statements: Sequence[_Statement], inferences: Sequence[Inference]
+) -> list[float]:
+    """How likely the closest passage alone contradicts each statement.
+
+    A swapped word that occurs elsewhere draws that sentence into the cover, and NLI then takes
+    the two for support.
+    """
+    mixed = {
+        index: (each.evidence.closest.text, each.hypothesis)
+        for index, each in enumerate(statements)
+        if each.form == "sentence"
+        and each.evidence.cover != each.evidence.closest.text
+        and 0 < len(set(terms(each.wording)).difference(each.evidence.closest.stems)) <= 3
+    }
+    alone = dict(zip(mixed, entailer.infer(list(mixed.values())), strict=True))
+    return [sigmoid(alone.get(index, each).contradiction) for index, each in enumerate(inferences)]
+
+
 def _signals(
     statement: _Statement, inference: Inference, sources: Sources, asked: set[str], claims: int
 ) -> dict[str, float]:
@@ -112,6 +134,8 @@ def _signals(
         "absent_share": len(absent & used) / max(len(used), 1),
         "known_pairs": sum(map(sources.has_pair, pairs)) / len(pairs) if pairs else float(not new),
         "new_number": float(bool(new & numbers(wording))),
+        "moved_number": edits["copied"] ** 2 * bool(numbers(wording) - set(evidence.closest.stems)),
+        "unrelated": unentailed * (len(absent & used) / max(len(used), 1)) ** 2,
         "new_name": float(bool(new & named)),
         "new_negation": float(is_negated(written) and not is_negated(stems(evidence.cover))),
         # NLI errs on instructions, list items and the asides of a long answer. It is trusted most

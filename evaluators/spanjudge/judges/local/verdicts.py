@@ -10,7 +10,7 @@ from .support import Finding
 
 # Claims fail together more often than chance has it. So their hazards add up as a norm that lies
 # between the sum, which fails every long answer, and the worst claim alone.
-_NORM = 1.5
+_NORM = 1.25
 
 
 def doubt(finding: Finding, calibration: Calibration) -> float:

@@ -50,6 +50,7 @@ _ATTRIBUTION = re.compile(
     rf"|[(\[](?:(?:see|from|source:|as \w{{1,12}} in) )?{SOURCE}(?:[,;] {SOURCE}){{0,5}}[)\]]"
     rf"|\b(?:according to|based on|(?:as )?(?:mention|stat|describ|not|suggest)ed in) {SOURCE}\b,?"
     rf"|^{SOURCE} {_SAYS}(?: that\b|:)?|^step \d{{1,2}}[:.]"
+    r"|^I (?:think|believe|guess)(?: that)?\b"
     r"|(?:\b(?:in|from) )?\bpassages? \d(?:(?:,| and| &|, and) \d){0,5}\b:?",
     re.IGNORECASE,
 )
