@@ -21,7 +21,7 @@ class _Copy(ReadableSpan):
             span.context,
             span.parent,
             resource,
-            backend.adapt(_valid_values(span.attributes)),
+            backend.adapt(_valid_values(backend._attributes_of(span))),
             [Event(_valid(e.name), _valid_values(e.attributes), e.timestamp) for e in span.events],
             span.links,
             span.kind,

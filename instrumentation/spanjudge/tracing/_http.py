@@ -13,7 +13,7 @@ from urllib import request
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spanjudge.tracing._backends import LOOPBACK, Backend, address, bearer, otlp_setting
+from spanjudge.tracing._backends import LOOPBACK, Backend, Langfuse, address, bearer, otlp_setting
 
 _LONGEST_PAUSE = 300.0
 _LONGEST_REPLY = 2**16
@@ -44,6 +44,9 @@ class Client:
         named = os.getenv("PHOENIX_COLLECTOR_ENDPOINT")
         self._phoenix_key = None if named else os.getenv("PHOENIX_API_KEY")
         self._worker_token = os.getenv("SPANJUDGE_TOKEN")
+        self._cure = "check PHOENIX_API_KEY or SPANJUDGE_TOKEN, or pass Backend(url, token=...)"
+        if isinstance(backend, Langfuse):
+            self._cure = "check the LANGFUSE keys, and that LANGFUSE_BASE_URL names their region"
 
     def send(self, body: bytes) -> Reply:
         try:
@@ -59,8 +62,7 @@ class Client:
         if status in (401, 403):
             if self._authorize():
                 return self.send(body)
-            cure = "check PHOENIX_API_KEY or SPANJUDGE_TOKEN, or pass Backend(url, token=...)"
-            return Reply("unavailable", f"HTTP {status}; {cure}")
+            return Reply("unavailable", f"HTTP {status}; {self._cure}")
         if 200 <= status < 300:
             return Reply("accepted", rejected_spans=_rejected_spans(content))
         if status in (400, 413, 422):

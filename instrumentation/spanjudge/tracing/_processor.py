@@ -12,15 +12,20 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor, TracerProvider
 
 from spanjudge.tracing import _keys as keys
+from spanjudge.tracing._backends import Langfuse
 from spanjudge.tracing._buffer import Buffer
 from spanjudge.tracing._export import Exporter
+from spanjudge.tracing._langfuse import documents_as_output
 from spanjudge.tracing._log import failed, warn
-from spanjudge.tracing._providers import exports_to, processors_of
+from spanjudge.tracing._providers import default_langfuse_filter, exports_to, processors_of
 from spanjudge.tracing._redaction import Redact, hides_anything, scrub, switches_in_scope
 
 # A task that schedules its successor makes an endless line of ancestors, which we must not keep.
 _DEEPEST = 200
 _NODE = "_spanjudge_node"
+
+_Gap = tuple[Buffer, Callable[[Span], bool]]
+"""A backend that the app's `Langfuse()` serves, and the filter of what that sends there."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Processor(SpanProcessor):
         """Apply new settings. With None, leave every span alone."""
         self._hide = getattr(self.provider, "_oi_trace_config", None) or TraceConfig()
         self._hides = hides_anything(self._hide)
-        self._route: tuple[object, list[Buffer]] = (None, [])
+        self._route: tuple[object, list[Buffer], list[_Gap]] = (None, [], [])
         self._resource: tuple[object, Resource, dict[str, Any]] = (None, Resource({}), {})
         self._settings = settings
         self.successor = self.successor if settings else None
@@ -140,7 +145,15 @@ class Processor(SpanProcessor):
         if labels:
             # The SDK has frozen the attributes by now, but only now is the span known to be ours.
             span._attributes._dict.update(labels)  # type: ignore[union-attr]
-        if span.context.trace_flags.sampled and (buffers := self._buffers(settings)):
+        if not span.context.trace_flags.sampled:
+            return
+        buffers, gaps = self._routes(settings)
+        for buffer, passes in gaps if is_ai or settings.all_spans else ():
+            if passes(span):
+                span._attributes._dict.update(documents_as_output(span.attributes or {}))  # type: ignore[union-attr]
+            else:
+                buffers = [*buffers, buffer]
+        if buffers:
             self._exporter.submit(span, resource, buffers)
 
     def _describe(self, own: Resource, settings: Settings) -> tuple[Resource, dict[str, Any]]:
@@ -154,18 +167,25 @@ class Processor(SpanProcessor):
             self._resource = own, resource, labels
         return resource, labels
 
-    def _buffers(self, settings: Settings) -> Sequence[Buffer]:
+    def _routes(self, settings: Settings) -> tuple[Sequence[Buffer], Sequence[_Gap]]:
         # Checked for every span: Langfuse's set-up removes Phoenix's exporter at any later time.
         others = processors_of(self.provider)
-        known, buffers = self._route
+        known, buffers, gaps = self._route
         if known is not others:
             ours = self._exporter.buffers
             buffers = [b for b in ours if not any(exports_to(o, b.backend) for o in others)]
-            self._route = others, buffers
+            gaps = [
+                (buffer, passes)
+                for buffer in ours
+                for other in others
+                if exports_to(other, buffer.backend) and (passes := default_langfuse_filter(other))
+            ]
+            self._route = others, buffers, gaps
             theirs = self.provider.resource.attributes.get(keys.PROJECT, "default")
-            if len(buffers) < len(ours) and settings.project not in (None, theirs):
+            served = [b for b in ours if b not in buffers and not isinstance(b.backend, Langfuse)]
+            if served and settings.project not in (None, theirs):
                 warn(f"the app's own exporter sends to project {theirs!r}, and it is left as it is")
-        return buffers
+        return buffers, gaps
 
 
 def _is_ai(span: Span) -> bool:

@@ -6,14 +6,14 @@ private fields. The tests pin each one against the real SDK, Phoenix and Langfus
 
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import Span, SpanProcessor, TracerProvider
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
-from spanjudge.tracing._backends import Backend, DefaultPhoenix, address
+from spanjudge.tracing._backends import Backend, DefaultPhoenix, Langfuse, address
 
 _SDK_ATTRIBUTE_LIMIT = 128
 _ATTRIBUTE_LIMIT = 10_000
@@ -77,6 +77,9 @@ def processors_of(provider: TracerProvider) -> Sequence[SpanProcessor]:
 def exports_to(processor: SpanProcessor, backend: Backend) -> bool:
     """Whether one of the app's processors already sends spans to `backend`."""
     exporter: Any = getattr(processor, "span_exporter", None)
+    if isinstance(backend, Langfuse) and hasattr(processor, "public_key"):
+        # Langfuse's own. Its key names the project, by whatever address or proxy it gets there.
+        return bool(processor.public_key == backend.public_key)
     endpoint = getattr(exporter, "_endpoint", None)
     if not isinstance(endpoint, str):
         return False
@@ -88,3 +91,11 @@ def exports_to(processor: SpanProcessor, backend: Backend) -> bool:
     is_phoenix = ours[:2] == address(named)[:2] if named else ours[1] == 6006
     by_grpc = "GRPC" in type(exporter).__name__ and theirs[0] == ours[0] and is_phoenix
     return theirs == ours or by_grpc or isinstance(backend, DefaultPhoenix)
+
+
+def default_langfuse_filter(processor: SpanProcessor) -> Callable[[Span], bool] | None:
+    """The filter of Langfuse's own processor, unless the app has chosen what it may send."""
+    passes = getattr(processor, "_should_export_span", None)
+    masks = getattr(getattr(processor, "span_exporter", None), "_mask_otel_spans", None)
+    is_default = getattr(passes, "__name__", None) == "is_default_export_span"
+    return passes if is_default and masks is None else None

@@ -125,8 +125,8 @@ def instrument(
 
     Args:
         project: The Phoenix project. By default PHOENIX_PROJECT_NAME, or "default".
-        endpoint: A base URL or `Backend`, or a list of them. By default PHOENIX_COLLECTOR_ENDPOINT,
-            the OTLP variables, or Phoenix on localhost:6006.
+        endpoint: A base URL or `Backend`, or a list of them. By default PHOENIX_COLLECTOR_ENDPOINT
+            or the OTLP variables, and Langfuse if its keys are set; else Phoenix on localhost:6006.
         app_version: Put on every exported span as `service.version`.
         environment: Put on every exported span as `deployment.environment.name`.
         instrumentors: Names of OpenInference instrumentors to switch on, or False for none.

@@ -6,10 +6,13 @@ of their own: SQLite reuses them after a deletion, and PostgreSQL can commit the
 
 import time
 from collections import deque
+from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from spanjudge.evaluation.errors import unknown
 from spanjudge.evaluation.spans import Span
+from spanjudge.store import cursors, inbox
 
 from .api import Phoenix
 
@@ -28,9 +31,46 @@ class Mark:
     read_at: float = 0.0
 
 
-class Tail:
-    """Call `read`, store the spans together with `state`, and make a new tail if that fails."""
+class PhoenixSource:
+    name = cursors.TAILED
+    lease_seconds = 8.0
 
+    def __init__(self, phoenix: Phoenix, project: str) -> None:
+        self._phoenix = phoenix
+        self.project = self.label = project
+
+    async def present(self) -> dict[str, Any]:
+        began = time.time()
+        newest = await self._phoenix.newest_span(self.project)
+        mark = Mark(newest[0], newest[1].span_id, began) if newest else Mark(read_at=began)
+        return {"began": began, "floor": None, "mark": asdict(mark)}
+
+    def tail(self, state: dict[str, Any]) -> "Tail":
+        return Tail(self._phoenix, self.project, state)
+
+    async def history(
+        self, since: float, place: Any
+    ) -> AsyncIterator[tuple[list[Span], Any, int, int]]:
+        phoenix, project = self._phoenix, self.project
+        if project not in (known := await phoenix.projects()):
+            raise unknown("Phoenix project", project, known)
+        newest = await phoenix.newest_span(project)
+        first, row = place or (None, 0)
+        while newest and row <= newest[0]:
+            page = await phoenix.spans_from(project, row, since)
+            if not page.rows:
+                break
+            groups = inbox.by_trace(span for _, span in page.rows)
+            # A page can end or begin in the middle of a trace, even of one whose root it holds.
+            whole_page = first is None and not page.more
+            cut = [key for key, each in groups.items() if not (whole_page and inbox.has_root(each))]
+            groups |= inbox.by_trace(await phoenix.whole_traces(project, cut))
+            first, row, end = first or page.rows[0][0], page.rows[-1][0] + 1, newest[0] + 1
+            spans = [span for group in groups.values() for span in group]
+            yield spans, [first, row], min(row, end) - first, end - first
+
+
+class Tail:
     def __init__(self, phoenix: Phoenix, project: str, state: dict[str, Any]) -> None:
         self._phoenix = phoenix
         self._project = project
@@ -42,14 +82,6 @@ class Tail:
         self._recent: deque[tuple[Mark, set[int]]] = deque()
         """The end of each page read since then, with the row ids that the page held."""
         self.caught_up = False
-
-    @staticmethod
-    async def present(phoenix: Phoenix, project: str) -> dict[str, Any]:
-        """The state of a tail that starts now."""
-        began = time.time()
-        newest = await phoenix.newest_span(project)
-        mark = Mark(newest[0], newest[1].span_id, began) if newest else Mark(read_at=began)
-        return {"began": began, "floor": None, "mark": asdict(mark)}
 
     @property
     def state(self) -> dict[str, Any]:

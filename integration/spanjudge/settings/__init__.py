@@ -1,13 +1,21 @@
 """Every setting, declared once. An option beats the environment, which beats `spanjudge.toml`."""
 
 from .loading import SETTINGS_FILE, load_settings
-from .model import BudgetSettings, PhoenixSettings, Sampling, Settings, WorkerSettings
+from .model import (
+    BudgetSettings,
+    LangfuseSettings,
+    PhoenixSettings,
+    Sampling,
+    Settings,
+    WorkerSettings,
+)
 from .state import STATE, make_state_folder
 
 __all__ = [
     "SETTINGS_FILE",
     "STATE",
     "BudgetSettings",
+    "LangfuseSettings",
     "PhoenixSettings",
     "Sampling",
     "Settings",

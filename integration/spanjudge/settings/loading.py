@@ -19,6 +19,10 @@ _VARIABLES = {
     "PHOENIX_COLLECTOR_ENDPOINT": "phoenix.url",
     "PHOENIX_API_KEY": "phoenix.api_key",
     "PHOENIX_PROJECT_NAME": "projects",
+    "LANGFUSE_HOST": "langfuse.url",
+    "LANGFUSE_BASE_URL": "langfuse.url",
+    "LANGFUSE_PUBLIC_KEY": "langfuse.public_key",
+    "LANGFUSE_SECRET_KEY": "langfuse.secret_key",
     "SPANJUDGE_PROJECTS": "projects",
     "SPANJUDGE_EVALUATORS": "evaluators",
     "SPANJUDGE_DATABASE_URL": "database_url",
@@ -26,7 +30,12 @@ _VARIABLES = {
     "SPANJUDGE_TOKEN": "worker.token",
 }
 # The file is meant to be committed.
-_SECRETS = {"phoenix.api_key": "PHOENIX_API_KEY", "worker.token": "SPANJUDGE_TOKEN"}
+_SECRETS = {
+    "phoenix.api_key": "PHOENIX_API_KEY",
+    "langfuse.public_key": "LANGFUSE_PUBLIC_KEY",
+    "langfuse.secret_key": "LANGFUSE_SECRET_KEY",
+    "worker.token": "SPANJUDGE_TOKEN",
+}
 
 
 def load_settings(options: Mapping[str, Any] | None = None) -> Settings:

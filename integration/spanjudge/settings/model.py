@@ -1,6 +1,6 @@
 """The settings, their types and their defaults."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -30,10 +30,10 @@ def _base_url(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname:
         raise ValueError("Write the address with its scheme, such as http://localhost:6006")
     if parts.username or parts.password:
-        raise ValueError("Keep credentials out of the address. Set PHOENIX_API_KEY instead")
+        raise ValueError("Keep credentials out of the address. Keys have variables of their own")
     _ = parts.port  # raises for a port that is no number
     # Apps often set PHOENIX_COLLECTOR_ENDPOINT to the full OTLP route.
-    return url.rstrip("/").removesuffix("/v1/traces")
+    return url.strip().rstrip("/").removesuffix("/v1/traces").removesuffix("/api/public/otel")
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
@@ -57,6 +57,24 @@ class PhoenixSettings(_Section):
     api_key: SecretStr | None = None
     tail: bool = True
     deliver: bool = True
+    """Both are off by default when Langfuse is in use and nobody has named a Phoenix."""
+
+
+class LangfuseSettings(_Section):
+    url: Annotated[str, AfterValidator(_base_url)] = "https://cloud.langfuse.com"
+    public_key: SecretStr | None = None
+    secret_key: SecretStr | None = None
+    project: str | None = None
+    """The one of `projects` that the keys belong to."""
+    tail: bool | None = None
+    """By default only when Phoenix is not tailed, since reads are scarce in Langfuse."""
+    deliver: bool = True
+    requests_per_minute: int = Field(30, ge=4)
+    """The limit of the organisation's plan. The default is the free plan's."""
+
+    @property
+    def configured(self) -> bool:
+        return bool(self.public_key and self.secret_key)
 
 
 class WorkerSettings(_Section):
@@ -93,6 +111,19 @@ class Settings(_Section):
     database_url: SecretStr | None = None
     retention_days: float = Field(30.0, gt=0)
     phoenix: PhoenixSettings = PhoenixSettings()
+    langfuse: LangfuseSettings = LangfuseSettings()
     worker: WorkerSettings = WorkerSettings()
     budget: BudgetSettings = BudgetSettings()
     mapping: SpanMapping = SpanMapping()
+
+    @model_validator(mode="after")
+    def _choose_backends(self) -> Self:
+        phoenix, langfuse = self.phoenix, self.langfuse
+        chosen = phoenix.model_dump(include={"tail", "deliver"}, exclude_unset=True)
+        uses_langfuse = langfuse.configured and (langfuse.deliver or langfuse.tail is not False)
+        if uses_langfuse and not (phoenix.url or any(chosen.values())):
+            phoenix = phoenix.model_copy(update={"tail": False, "deliver": False})
+        if langfuse.tail is None:
+            langfuse = langfuse.model_copy(update={"tail": uses_langfuse and not phoenix.tail})
+        vars(self).update(phoenix=phoenix, langfuse=langfuse)  # the model is frozen
+        return self

@@ -15,6 +15,8 @@ from .database import upsert
 from .schema import spans, traces
 
 PAGE = 200
+MARKED_ROOT = "langfuse.internal.is_app_root"
+"""On a span whose parent Langfuse's SDK does not export."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,24 @@ def by_trace(received: Iterable[Span]) -> dict[str, list[Span]]:
     for span in received:
         groups[span.trace_id].append(span)
     return groups
+
+
+def has_root(spans: Sequence[Span]) -> bool:
+    """Whether the span that ends last is here. In a service, its parent is in another process."""
+    ids = {span.span_id for span in spans}
+    parents = {span.parent_id for span in spans}
+    marked = any(span.attributes.get(MARKED_ROOT) for span in spans)
+    return (
+        marked
+        or None in parents
+        or any(
+            span.parent_id not in ids
+            and span.span_id in parents
+            and span.attributes.get("openinference.span.kind", "UNKNOWN") == "UNKNOWN"
+            and any(key.startswith(("http.", "rpc.", "messaging.")) for key in span.attributes)
+            for span in spans
+        )
+    )
 
 
 def register(

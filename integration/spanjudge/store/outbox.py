@@ -2,17 +2,20 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
-from spanjudge.evaluation import Outcome
+from spanjudge.evaluation import Outcome, Score, Skipped
+from spanjudge.evaluation.diagnosis import UNASKED_CODES, Cause
+from spanjudge.evaluation.turn import storable
 
 from .results import outcome_of
-from .schema import deliveries, feedback, jobs, results, turns
+from .schema import Lane, deliveries, feedback, jobs, results, turns
 
-_PAGE = 50
+_PAGE = 100
 _LEASE_SECONDS = 20
 """After this another worker sends a row again. That is harmless, as writes are idempotent."""
 
@@ -37,6 +40,45 @@ class Scores:
     """The evaluator's version and the outcome, by metric."""
     cause: str | None
 
+    def name(self, metric: str) -> str:
+        # Backends average by name, so hand-picked turns get a name of their own.
+        return f"{metric}.{self.evaluator}" + (".flagged" if self.lane == Lane.FLAGGED else "")
+
+    def entries(self, standing: Container[tuple[str, str]]) -> Iterator["Entry"]:
+        """What to write, given the span ids and names under which the backend has a verdict."""
+        for metric, (version, outcome) in self.outcomes.items():
+            if isinstance(outcome, Skipped) and outcome.code in UNASKED_CODES:
+                continue
+            if not self.overwrites and (self.span_id, self.name(metric)) in standing:
+                continue
+            metadata: dict[str, Any] = {"evaluator": self.evaluator, "version": version}
+            if self.models:
+                metadata["models"] = self.models
+            if isinstance(outcome, Score):
+                label = "pass" if outcome.passed else "fail"
+                if outcome.risk is not None:
+                    metadata["risk"] = outcome.risk
+            elif isinstance(outcome, Skipped):
+                label = outcome.code if outcome.not_applicable else "skipped"
+            else:
+                label = "error"
+            yield Entry(self.name(metric), outcome, label, storable(outcome.reason), metadata)
+        if self.cause and (self.overwrites or (self.span_id, self.name("cause")) not in standing):
+            explanation, metadata = Cause(self.cause).explanation, {"evaluator": self.evaluator}
+            yield Entry(self.name("cause"), None, self.cause, explanation, metadata)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One outcome, in the words that every backend shows."""
+
+    name: str
+    outcome: Outcome | None
+    """None for the cause, which is only a label."""
+    label: str
+    explanation: str
+    metadata: dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Thumb:
@@ -45,6 +87,7 @@ class Thumb:
     positive: bool
     user: str | None
     comment: str | None
+    project: str
 
 
 @dataclass(frozen=True)
@@ -52,6 +95,11 @@ class Rejection:
     reason: str
     missing: bool
     """True when the backend lacks the span, which may still be on its way."""
+
+
+def is_verdict(name: str, value: object) -> bool:
+    """Whether a backend's number or label is one that a backfill leaves standing."""
+    return value != Cause.UNCLEAR if name.startswith("cause.") else isinstance(value, int | float)
 
 
 def take(connection: Connection, sink: str, projects: Collection[str]) -> list[Scores | Thumb]:
@@ -98,7 +146,8 @@ def take(connection: Connection, sink: str, projects: Collection[str]) -> list[S
         select(delivery_id, feedback).join(feedback).where(taken).order_by(feedback.c.time)
     )
     return items + [
-        Thumb(r.delivery_id, r.trace_id, r.positive, r.user_id, r.comment) for r in thumbs
+        Thumb(r.delivery_id, r.trace_id, r.positive, r.user_id, r.comment, r.project)
+        for r in thumbs
     ]
 
 

@@ -49,7 +49,8 @@ class Intake:
         groups = inbox.by_trace(self._without_feedback(connection, project, spans))
         cutoff = time.time() - self.settings.worker.root_wait_seconds
         for trace_id, group in list(groups.items()):
-            if not has_root(group) and max(span.end for span in group) > cutoff:  # still under way
+            under_way = not inbox.has_root(group) and max(span.end for span in group) > cutoff
+            if under_way:
                 self.receive(connection, project, groups.pop(trace_id))
         findings = [
             turns.Finding(key, project, self._extract(key, groups[key]), supersedes=False)
@@ -64,7 +65,7 @@ class Intake:
         plans: list[tuple[str, float | None, float | None]] = []
         for trace in inbox.take_ready(connection, projects):
             deadline = trace.last_span_at + self.settings.worker.root_wait_seconds
-            rooted = has_root(trace.spans)
+            rooted = inbox.has_root(trace.spans)
             if not rooted and deadline > now:
                 plans.append((trace.trace_id, deadline, None))
                 continue
@@ -116,16 +117,3 @@ class Intake:
             trace_ids = [each.trace_id for each in stored]
             if disliked := feedback.disliked(connection, trace_ids):
                 jobs.flag(connection, disliked, self.evaluators)
-
-
-def has_root(spans: Sequence[Span]) -> bool:
-    """Whether the span that ends last is here. In a service, its parent is in another process."""
-    ids = {span.span_id for span in spans}
-    parents = {span.parent_id for span in spans}
-    return None in parents or any(
-        span.parent_id not in ids
-        and span.span_id in parents
-        and span.attributes.get("openinference.span.kind", "UNKNOWN") == "UNKNOWN"
-        and any(key.startswith(("http.", "rpc.", "messaging.")) for key in span.attributes)
-        for span in spans
-    )

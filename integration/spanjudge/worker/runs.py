@@ -8,7 +8,7 @@ from functools import partial
 
 from sqlalchemy import Connection
 
-from spanjudge.evaluation.errors import InputError, UnavailableError, unknown
+from spanjudge.evaluation.errors import InputError, UnavailableError
 from spanjudge.evaluation.runner import check_affordable, estimate
 from spanjudge.evaluation.usage import Usage
 from spanjudge.store import inbox, jobs, outbox
@@ -32,14 +32,13 @@ async def start_run(
     database = worker.database
     run = Run(uuid.uuid4().hex, replaces=bool(backfill and backfill.replaces))
     if backfill:
-        known = await worker.phoenix.projects()
-        for project in worker.settings.projects:
-            if project not in known:
-                raise unknown("Phoenix project", project, known)
-            reading = partial(progress, f"Reading {project}")
-            await read_backfill(
-                database, worker.intake, worker.phoenix, project, backfill, run, reading
+        if not worker.backends.archives:
+            raise InputError(
+                "--since has no backend to read: the Langfuse keys are for another project."
             )
+        for source in worker.backends.archives:
+            reading = partial(progress, f"Reading {source.label}")
+            await read_backfill(database, worker.intake, source, backfill, run, reading)
     if retry:
         await database.write(jobs.hold_for_retry, worker.projects, worker.names, run.name)
         await database.write(outbox.revive, worker.projects)
@@ -85,21 +84,33 @@ async def follow_run(worker: Worker, progress: Progress) -> None:
 
 
 async def drain(worker: Worker) -> None:
-    """Return once everything that the sources held is judged and delivered."""
+    """Return once everything that the sources held is judged and delivered.
 
-    def unfinished(connection: Connection) -> int:
+    A backend that is down is reported only when the others have all that they can get.
+    """
+
+    def unfinished(connection: Connection, sinks: list[str]) -> int:
         # In the order that work moves in, so that none slips between two counts.
         return (
             inbox.count_open(connection, worker.projects)
             + jobs.count(connection, worker.projects, worker.names, at_most=1)
-            + outbox.count_unsent(connection, worker.intake.sinks, worker.projects)
+            + outbox.count_unsent(connection, sinks, worker.projects)
         )
 
     while True:
-        caught_up = all(follower.caught_up for follower in worker.followers.values())
-        if caught_up and not await worker.database.read(unfinished):
-            return
-        for loop in worker.loops.values():
-            if loop.failures >= _FAILURES_TO_GIVE_UP:
-                raise UnavailableError(f"{loop.error} The next run resumes from here.")
+        broken = {
+            name: loop.error
+            for name, loop in worker.loops.items()
+            if loop.failures >= _FAILURES_TO_GIVE_UP
+        }
+        caught_up = all(
+            follower.caught_up or f"tail {label}" in broken
+            for label, follower in worker.followers.items()
+        )
+        sinks = [name for name in worker.intake.sinks if f"delivery {name}" not in broken]
+        stuck = any(not name.startswith(("tail ", "delivery ")) for name in broken)
+        if stuck or (caught_up and not await worker.database.read(unfinished, sinks)):
+            break
         await asyncio.sleep(0.1)
+    for error in broken.values():
+        raise UnavailableError(f"{error} The next run resumes from here.")

@@ -17,9 +17,6 @@ from spanjudge.evaluation.runner import started
 from spanjudge.evaluation.services import Services
 from spanjudge.evaluation.spans import Span
 from spanjudge.otlp.receiver import Receiver
-from spanjudge.phoenix.address import connect
-from spanjudge.phoenix.annotations import PhoenixSink
-from spanjudge.phoenix.api import Phoenix
 from spanjudge.settings import Settings
 from spanjudge.store import cursors, heartbeats, inbox, jobs, outbox
 from spanjudge.store.database import Database
@@ -27,6 +24,7 @@ from spanjudge.store.replies import StoredCache
 from spanjudge.store.spending import StoredBudget, StoredPacer
 
 from . import metrics
+from .backends import Backends, open_backends
 from .delivery import Sink, deliver
 from .engine import Engine, running_engine, worker_id
 from .housekeeping import Housekeeper
@@ -46,7 +44,7 @@ class Worker:
         self,
         settings: Settings,
         database: Database,
-        phoenix: Phoenix,
+        backends: Backends,
         evaluators: Sequence[Evaluator],
         worker: str,
         once: bool,
@@ -54,18 +52,17 @@ class Worker:
     ) -> None:
         self.settings = settings
         self.database = database
-        self.phoenix = phoenix
+        self.backends = backends
         self.evaluators = evaluators
         self.names = [evaluator.name for evaluator in evaluators]
         self.projects = frozenset(settings.projects)
         """Those in the settings, and any that has reached a worker's own receiver."""
         self._id = worker
         self._backlog = 0
-        self._sinks: list[Sink] = [PhoenixSink(phoenix)] if settings.phoenix.deliver else []
-        self.intake = Intake(settings, self.names, [sink.name for sink in self._sinks])
+        self.intake = Intake(settings, self.names, [sink.name for sink in backends.sinks])
         self.followers = {
-            project: Follower(database, self.intake, phoenix, project, None if once else worker)
-            for project in (settings.projects if settings.phoenix.tail else ())
+            source.label: Follower(database, self.intake, source, None if once else worker)
+            for source in backends.tailed
         }
         self.loops: dict[str, Loop] = {}
         recorder = Recorder(database, self.intake.sinks, partial(self._wake, "delivery"))
@@ -105,17 +102,17 @@ class Worker:
             Loop("measuring", self._measure, 1),
             Loop("assembly", self._assemble, 0.2),
         ]
-        for project, follower in self.followers.items():
-            loops.append(Loop(f"tail {project}", partial(self._follow, follower, once), 0.5))
+        for label, follower in self.followers.items():
+            loops.append(Loop(f"tail {label}", partial(self._follow, follower, once), 0.5))
         for name, desk in self._desks.items():
             loops.append(Loop(f"dispatch {name}", partial(self._dispatch, desk, engine), 0.5))
             desk.on_room = loops[-1].wake
-        for sink in self._sinks:
+        for sink in self.backends.sinks:
             loops.append(Loop(f"delivery {sink.name}", partial(self._deliver, sink), 0.5))
         self.loops = {loop.name: loop for loop in loops}
 
     async def _follow(self, follower: Follower, once: bool) -> bool:
-        # A full worker leaves spans in Phoenix; a single pass ends at what it first caught up with.
+        # A full worker leaves spans in the source; a single pass ends once it has caught up.
         if self._is_full() or (once and follower.caught_up):
             return False
         return await follower.step()
@@ -207,9 +204,9 @@ async def open_worker(
         for name in settings.sampling:
             if name not in known and ":" not in name:
                 raise unknown("evaluator under [sampling]", name, known)
-        phoenix = await stack.enter_async_context(connect(settings.phoenix))
+        backends = await stack.enter_async_context(open_backends(settings))
         identity = stack.enter_context(worker_id())
-        worker = Worker(settings, database, phoenix, evaluators, identity, once, on_judgement)
+        worker = Worker(settings, database, backends, evaluators, identity, once, on_judgement)
         # Before the judges load, so that traffic during a model's download is not passed over.
         for follower in worker.followers.values():
             try:

@@ -1,38 +1,62 @@
-"""Reading Phoenix: the live tail, and a backfill of older traces."""
+"""Reading a backend: the live tail, and a backfill of older traces."""
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from sqlalchemy import Connection
 
 from spanjudge.evaluation.spans import Span
-from spanjudge.phoenix.api import Phoenix
-from spanjudge.phoenix.tail import Tail
-from spanjudge.store import cursors, inbox
+from spanjudge.store import cursors
 from spanjudge.store.database import Database
 
-from .intake import Intake, Run, has_root
+from .intake import Intake, Run
 from .logs import log
 from .metrics import SPANS
 
-_BACKFILL = "phoenix-backfill"
-_LEASE_SECONDS = 8.0
+
+class Tail(Protocol):
+    """Call `read`, store the spans together with `state`, and make a new tail if that fails."""
+
+    caught_up: bool
+
+    @property
+    def state(self) -> dict[str, Any]: ...
+
+    async def read(self) -> list[Span]: ...
+
+
+class Source(Protocol):
+    """One project in one backend."""
+
+    name: str
+    project: str
+    label: str
+    lease_seconds: float
+    """Longer than one read takes."""
+
+    async def present(self) -> dict[str, Any]:
+        """The state of a tail that starts now."""
+
+    def tail(self, state: dict[str, Any]) -> Tail: ...
+
+    def history(self, since: float, place: Any) -> AsyncIterator[tuple[list[Span], Any, int, int]]:
+        """Batches of whole traces, with the place to resume at, the work done and its total."""
 
 
 class Follower:
-    """Tails one project. With several workers, the one that holds the lease does."""
+    """Tails one source. With several workers, the one that holds the lease does."""
 
     def __init__(
-        self, database: Database, intake: Intake, phoenix: Phoenix, project: str, owner: str | None
+        self, database: Database, intake: Intake, source: Source, owner: str | None
     ) -> None:
         """With no `owner` it reads whoever holds the lease, which costs only repeated reads."""
         self._database = database
         self._intake = intake
-        self._phoenix = phoenix
-        self._project = project
+        self._source = source
+        self._key = source.name, source.project
         self._owner = owner
         self._tail: Tail | None = None
         self._renew_at = 0.0
@@ -40,42 +64,39 @@ class Follower:
 
     async def begin(self) -> bool:
         """Fix where a new worker starts. Returns True if that was just now."""
-        if await self._database.read(cursors.load, cursors.TAILED, self._project):
+        if await self._database.read(cursors.load, *self._key):
             return False
-        state = await Tail.present(self._phoenix, self._project)
-        await self._database.write(
-            cursors.save, cursors.TAILED, self._project, state, if_unset=True
-        )
-        message = (
-            f"Project {self._project!r}: starting at the present. --since scores older traces."
-        )
-        log(logging.INFO, "tail_began", message, project=self._project)
+        state = await self._source.present()
+        await self._database.write(cursors.save, *self._key, state, if_unset=True)
+        project = self._source.project
+        message = f"Project {project!r}: starting at the present. --since scores older traces."
+        log(logging.INFO, "tail_began", message, project=project, source=self._source.name)
         return True
 
     async def step(self) -> bool:
         # Taken out until its spans are stored, so that any failure resumes from the saved state.
         tail, self._tail = self._tail, None
         if self._owner and time.monotonic() > self._renew_at:
-            lease = (cursors.TAILED, self._project, self._owner, _LEASE_SECONDS)
+            lease = (*self._key, self._owner, self._source.lease_seconds)
             if not await self._database.write(cursors.lease, *lease):
                 return False
-            self._renew_at = time.monotonic() + _LEASE_SECONDS / 4
+            self._renew_at = time.monotonic() + self._source.lease_seconds / 4
         if tail is None:
             await self.begin()
-            state = await self._database.read(cursors.load, cursors.TAILED, self._project)
+            state = await self._database.read(cursors.load, *self._key)
             assert state
-            tail = Tail(self._phoenix, self._project, state)
+            tail = self._source.tail(state)
         before = tail.state
         spans = await tail.read()
         if spans or tail.state != before:
             await self._database.write(self._store, spans, tail.state)
-            SPANS.labels("phoenix").inc(len(spans))
+            SPANS.labels(self._source.name).inc(len(spans))
         self._tail, self.caught_up = tail, tail.caught_up
         return not tail.caught_up
 
     def _store(self, connection: Connection, spans: Sequence[Span], state: dict[str, Any]) -> None:
-        self._intake.receive(connection, self._project, spans)
-        cursors.save(connection, cursors.TAILED, self._project, state)
+        self._intake.receive(connection, self._source.project, spans)
+        cursors.save(connection, *self._key, state)
 
 
 @dataclass(frozen=True)
@@ -89,37 +110,24 @@ class BackfillRequest:
 async def read_backfill(
     database: Database,
     intake: Intake,
-    phoenix: Phoenix,
-    project: str,
+    source: Source,
     request: BackfillRequest,
     run: Run,
     on_progress: Callable[[int, int], None],
 ) -> None:
     """Store the project's older turns, with their jobs held until the cost is known."""
-    newest = await phoenix.newest_span(project)
-    if newest is None:
-        return
+    key = f"{source.name}-backfill", source.project
     asked = [request.wording, request.replaces, list(intake.evaluators)]
-    state = await database.read(cursors.load, _BACKFILL, project)
+    state = await database.read(cursors.load, *key)
     if not state or state["asked"] != asked:
-        state = {"asked": asked, "since": request.since, "first": None, "next": 0}
+        state = {"asked": asked, "since": request.since, "place": None}
 
     def store(connection: Connection, spans: Sequence[Span], state: dict[str, Any]) -> None:
-        intake.receive_whole(connection, project, spans, run)
-        cursors.save(connection, _BACKFILL, project, state)
+        intake.receive_whole(connection, source.project, spans, run)
+        cursors.save(connection, *key, state)
 
-    while state["next"] <= newest[0]:
-        page = await phoenix.spans_from(project, state["next"], state["since"])
-        if not page.rows:
-            break
-        groups = inbox.by_trace(span for _, span in page.rows)
-        # A page can end or begin in the middle of a trace, even of one whose root it holds.
-        whole_page = state["first"] is None and not page.more
-        cut = [key for key, group in groups.items() if not (whole_page and has_root(group))]
-        groups |= inbox.by_trace(await phoenix.whole_traces(project, cut))
-        first = state["first"] or page.rows[0][0]
-        state = state | {"first": first, "next": page.rows[-1][0] + 1}
-        await database.write(store, [span for group in groups.values() for span in group], state)
-        SPANS.labels("backfill").inc(len(page.rows))
-        on_progress(min(state["next"], newest[0] + 1) - first, newest[0] + 1 - first)
-    await database.write(cursors.forget, _BACKFILL, project)
+    async for spans, place, done, total in source.history(state["since"], state["place"]):
+        await database.write(store, spans, state | {"place": place})
+        SPANS.labels("backfill").inc(len(spans))
+        on_progress(done, total)
+    await database.write(cursors.forget, *key)

@@ -16,6 +16,12 @@ _CONTENT = (
     *("llm.input_messages", "llm.output_messages", "llm.prompt", "llm.choices", "llm.tools"),
     *("gen_ai.input", "gen_ai.output", "gen_ai.prompt", "gen_ai.completion", "gen_ai.retrieval"),
     *("gen_ai.system_instructions", "gen_ai.tool"),
+    *("langfuse.observation.input", "langfuse.observation.output"),
+)
+_ENVIRONMENTS = ("langfuse.environment", "deployment.environment.name", "deployment.environment")
+_MODELS = (
+    *("llm.model_name", "gen_ai.response.model", "gen_ai.request.model"),
+    "langfuse.observation.model.name",
 )
 _LAST_SECOND = datetime(9999, 1, 1, tzinfo=UTC).timestamp()
 
@@ -42,16 +48,14 @@ def describe(
         ),
         session=label(first(known, "session.id", "gen_ai.conversation.id")),
         user=label(first(known, "user.id", "enduser.id")),
-        environment=label(first(known, "deployment.environment.name", "deployment.environment")),
-        app_version=label(known.get("service.version")),
-        model=label(
-            first(
-                writer.attributes, "llm.model_name", "gen_ai.response.model", "gen_ai.request.model"
-            )
-        ),
+        environment=label(first(known, *_ENVIRONMENTS)),
+        app_version=label(first(known, "service.version", "langfuse.version", "langfuse.release")),
+        model=label(first(writer.attributes, *_MODELS)),
         attributes=_short_attributes(top),
     )
-    tags = (label(tag) for tag in items(nested(known, "tag.tags")))
+    tags = (
+        label(tag) for tag in items(nested(known, "tag.tags") or known.get("langfuse.trace.tags"))
+    )
     return origin, tuple(dict.fromkeys(filter(None, tags)))
 
 

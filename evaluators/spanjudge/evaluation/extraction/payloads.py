@@ -11,6 +11,7 @@ _QUESTION_KEYS = (
     *("question", "user_question", "query", "query_str", "user_query", "user_input", "user_msg"),
     *("user_message", "input", "message", "messages", "q", "str_or_query_bundle", "query_bundle"),
     *("prompt", "text", "inputs", "request", "body", "payload", "kwargs", "start_event"),
+    "args",
 )
 _ANSWER_KEYS = (
     *("answer", "final_answer", "response", "response_txt", "generation", "reply", "result"),

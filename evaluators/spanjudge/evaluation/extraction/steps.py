@@ -28,10 +28,10 @@ class Kind(Enum):
 
 
 _KINDS = {
-    **dict.fromkeys(["chain", "agent", "invoke_agent", "invoke_workflow"], Kind.CHAIN),
+    **dict.fromkeys(["span", "chain", "agent", "invoke_agent", "invoke_workflow"], Kind.CHAIN),
     **dict.fromkeys(["retriever", "retrieval"], Kind.RETRIEVER),
     **dict.fromkeys(["reranker", "rerank"], Kind.RERANKER),
-    **dict.fromkeys(["llm", "chat", "text_completion", "generate_content"], Kind.LLM),
+    **dict.fromkeys(["llm", "generation", "chat", "text_completion", "generate_content"], Kind.LLM),
     **dict.fromkeys(["tool", "execute_tool"], Kind.TOOL),
     **dict.fromkeys(["embedding", "embeddings", "prompt", "guardrail", "evaluator"], Kind.ASIDE),
 }
@@ -41,6 +41,9 @@ _TELLTALES = {
     Kind.RETRIEVER: ("retrieval.documents", "gen_ai.retrieval."),
     Kind.LLM: ("llm.input_messages", "llm.output_messages", "gen_ai.prompt", "gen_ai.completion"),
 }
+_KIND_NAMES = (KIND, "gen_ai.operation.name", "langfuse.observation.type")
+_INPUTS = ("input.value", "langfuse.observation.input", "gen_ai.input.messages")
+_OUTPUTS = ("output.value", "langfuse.observation.output", "gen_ai.output.messages")
 _DOCUMENT_LISTS = ("reranker.output_documents", "retrieval.documents", "gen_ai.retrieval.documents")
 
 
@@ -80,11 +83,11 @@ class Step:
 
     @cached_property
     def input(self) -> Any:
-        return self._first("input.value", "gen_ai.input.messages", "gen_ai.tool.call.arguments")
+        return self._first(*_INPUTS, "gen_ai.tool.call.arguments")
 
     @cached_property
     def output(self) -> Any:
-        return self._first("output.value", "gen_ai.output.messages", "gen_ai.tool.call.result")
+        return self._first(*_OUTPUTS, "gen_ai.tool.call.result")
 
     @cached_property
     def question(self) -> str | None:
@@ -152,6 +155,8 @@ class Step:
     def _replies(self) -> list[Said]:
         listed = self._first("llm.output_messages", "gen_ai.output.messages", "gen_ai.completion")
         replies = read_messages(listed, "assistant")
+        if listed is None and self.kind is Kind.LLM:
+            replies = _replies_in(self.output)
         # A reasoning model's first message may hold only its thoughts.
         return [reply for reply in replies if reply.text or reply.calls_tool] or replies
 
@@ -228,7 +233,7 @@ def _kind(span: Span, mapping: SpanMapping) -> Kind | None:
 
 
 def _declared_kind(span: Span) -> Kind | None:
-    names = (str(span.attributes.get(name)).lower() for name in (KIND, "gen_ai.operation.name"))
+    names = (str(span.attributes.get(name)).lower() for name in _KIND_NAMES)
     return next(filter(None, map(_KINDS.get, names)), None)
 
 
@@ -251,6 +256,13 @@ def _document_sources(spans: dict[str, Span], kinds: dict[str, Kind | None]) -> 
             span = spans[span.parent_id]
             above.add(span.span_id)
     return sources - above
+
+
+def _replies_in(output: Any) -> list[Said]:
+    """The messages in a model call's output, which is all that Langfuse keeps of them."""
+    if isinstance(output, dict):
+        output = output.get("choices") or [output]
+    return [said for said in read_messages(output) if said.role == "assistant"]
 
 
 def _result_text(output: Any) -> str:
