@@ -42,6 +42,9 @@ Metrics = Annotated[
 Projects = Annotated[
     list[str] | None, Option("--project", "-p", metavar="NAME", help="A Phoenix project.")
 ]
+Since = Annotated[
+    str, Option(metavar="WHEN", help="Among the turns since: 2h, 7d, 2027-01-31 or all.")
+]
 Port = Annotated[int, Option(min=0, max=65535, help="If it is taken, a free one is used.")]
 
 
@@ -199,6 +202,35 @@ def find(
         from .find import find_turns
 
         find_turns(words or [], cause, project or [], limit, json)
+
+
+@app.command()
+def review(
+    random: Annotated[int, Option(min=0, max=1000, help="This many, drawn at random.")] = 20,
+    disagreements: Annotated[
+        int, Option(min=0, max=1000, help="And this many on which evaluators disagree most.")
+    ] = 10,
+    since: Since = "7d",
+    project: Projects = None,
+    queue: Annotated[
+        str, Option(metavar="NAME", help="The Langfuse annotation queue.")
+    ] = "spanjudge review",
+    json: Json = False,
+) -> None:
+    """Pick turns for a person to label, and put them before that person in your backend."""
+    with _command("review", "worker"):
+        from .labels import request_review
+
+        request_review(random, disagreements, since, project or [], queue, json)
+
+
+@app.command()
+def labels(since: Since = "30d", project: Projects = None, json: Json = False) -> None:
+    """Import people's annotations and users' feedback, as labels on turns."""
+    with _command("labels", "worker"):
+        from .labels import import_labels
+
+        import_labels(since, project or [], json)
 
 
 @app.command()

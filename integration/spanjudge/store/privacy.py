@@ -7,7 +7,18 @@ from itertools import islice
 from sqlalchemy import Connection, delete, select, union, update
 
 from .database import Database
-from .schema import feedback, jobs, questions, replies, results, spans, timings, traces, turns
+from .schema import (
+    feedback,
+    jobs,
+    labels,
+    questions,
+    replies,
+    results,
+    spans,
+    timings,
+    traces,
+    turns,
+)
 
 _PAGE = 1000
 
@@ -86,5 +97,8 @@ def _clear_turns(connection: Connection, ids: Collection[int]) -> None:
         update(turns).where(turns.c.id.in_(ids)).values(content=None, text_since=None, kept=False)
     )
     connection.execute(delete(questions).where(questions.c.turn_id.in_(ids)))
+    connection.execute(
+        update(labels).where(labels.c.turn_id.in_(ids)).values(category=None, comment=None)
+    )
     their_jobs = select(jobs.c.id).where(jobs.c.turn_id.in_(ids))
     connection.execute(update(results).where(results.c.job_id.in_(their_jobs)).values(text=None))

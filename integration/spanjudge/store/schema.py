@@ -1,7 +1,7 @@
 """The tables. Times are seconds since the epoch. Any change here needs a migration.
 
 Users' text lives only in `spans.data`, `turns.content`, `questions`, `results.text`,
-`feedback.comment` and `replies.reply`; `privacy` clears them all.
+`feedback.comment`, `labels` and `replies.reply`; `privacy` clears them all.
 """
 
 from enum import StrEnum
@@ -208,6 +208,37 @@ feedback = Table(
     Column("user_id", Text, index=True),
     Column("comment", Text),
     sqlite_autoincrement=True,
+)
+
+# What people said about a turn.
+labels = Table(
+    "labels",
+    metadata,
+    _child_of("turn_id", "turns.id", primary_key=True),
+    Column("source", Text, primary_key=True),
+    Column("source_id", Text, primary_key=True),
+    # `annotation` from the team, or `feedback` from a user of the app.
+    _required("kind", Text),
+    _required("name", Text),
+    _required("time", Double),
+    # A digest, which tells annotators apart and names nobody.
+    Column("author", Text),
+    Column("value", Double),
+    Column("passed", Boolean),
+    Column("category", Text),
+    Column("comment", Text),
+)
+
+# Turns that `review` chose, and how. Only the random ones can correct a rate.
+picks = Table(
+    "picks",
+    metadata,
+    _child_of("turn_id", "turns.id", primary_key=True),
+    Column("method", Text, primary_key=True),
+    _required("picked_at", Double),
+    # How many turns the choice was made among, and from when they were.
+    _required("among", Integer),
+    _required("since", Double),
 )
 
 # A row is deleted once its backend has confirmed the write.

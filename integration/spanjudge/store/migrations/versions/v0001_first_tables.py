@@ -154,6 +154,32 @@ def upgrade() -> None:
     op.create_index("ix_jobs_cause", "jobs", ["cause", "turn_time"])
     op.create_index("ix_jobs_state", "jobs", ["state", "evaluator", "run", "id"])
     op.create_table(
+        "labels",
+        sa.Column("turn_id", ID, nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("source_id", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("time", sa.Double(), nullable=False),
+        sa.Column("author", sa.Text()),
+        sa.Column("value", sa.Double()),
+        sa.Column("passed", sa.Boolean()),
+        sa.Column("category", sa.Text()),
+        sa.Column("comment", sa.Text()),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("turn_id", "source", "source_id"),
+    )
+    op.create_table(
+        "picks",
+        sa.Column("turn_id", ID, nullable=False),
+        sa.Column("method", sa.Text(), nullable=False),
+        sa.Column("picked_at", sa.Double(), nullable=False),
+        sa.Column("among", sa.Integer(), nullable=False),
+        sa.Column("since", sa.Double(), nullable=False),
+        sa.ForeignKeyConstraint(["turn_id"], ["turns.id"], ondelete="CASCADE"),
+        sa.PrimaryKeyConstraint("turn_id", "method"),
+    )
+    op.create_table(
         "questions",
         sa.Column("turn_id", ID, nullable=False),
         sa.Column("project", sa.Text(), nullable=False),
