@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import StrEnum
 
 from .metrics import LIVE_METRICS
-from .outcomes import DEFAULT_THRESHOLD, REFUSAL, Outcome, Score, Skipped
+from .outcomes import DEFAULT_THRESHOLD, REFUSAL, Claim, Outcome, Score, Skipped
 from .refusals import is_refusal
 from .turn import Context, Turn
 
@@ -12,6 +12,8 @@ MOST_DROPPED = 20
 """Retrievers return their best first, and a judge may charge for each document."""
 UNASKED_CODES = ("budget", "no_text")
 """Skips that say something about us and nothing about the turn."""
+_ON_TOPIC = 0.25
+"""A relevance between this and a pass is borderline, and the claims decide."""
 _LONG_LIST = 5
 """In a shorter list of contexts, the last place is too near the first to explain a fault."""
 
@@ -130,7 +132,7 @@ def diagnose(
     if not given or (unasked and not any(isinstance(each, Score) for each in given)):
         return None
     contexts = outcomes.get("context_relevance")
-    useful = _are_useful(turn, contexts)
+    useful = _are_useful(turn, contexts, outcomes.get("faithfulness"))
     fault = _fault_of_answer(turn, outcomes)
     if useful is None or fault is Cause.UNCLEAR:
         return Cause.UNCLEAR
@@ -146,9 +148,9 @@ def diagnose(
     return fault
 
 
-def _are_useful(turn: Turn, contexts: Outcome | None) -> bool | None:
+def _are_useful(turn: Turn, contexts: Outcome | None, faithfulness: Outcome | None) -> bool | None:
     if isinstance(contexts, Score):
-        return contexts.passed
+        return bool(contexts.passed or (contexts.value > _ON_TOPIC and _grounded(faithfulness)))
     # A table without a column of contexts says nothing about retrieval.
     recorded = turn.origin or turn.retrievals or "contexts" in turn.model_fields_set
     return False if _code(contexts) == "no_contexts" and recorded else None
@@ -187,10 +189,15 @@ def _fault_of_retrieval(turn: Turn, dropped: Outcome | None, refused: bool) -> C
 def _was_buried(turn: Turn, helpful: list[int], faithfulness: Outcome | None) -> bool:
     """Whether the only useful context came last in a long list, and the answer passed it over."""
     last = len(turn.contexts) - 1
-    claims = faithfulness.claims if isinstance(faithfulness, Score) else ()
     # Without a pointer to its evidence, a claim may rest on any context.
-    read = any(claim.verdict != "unsupported" and claim.context in (last, None) for claim in claims)
+    read = any(claim.context in (last, None) for claim in _grounded(faithfulness))
     return len(turn.contexts) >= _LONG_LIST and helpful == [last] and not read
+
+
+def _grounded(faithfulness: Outcome | None) -> list[Claim]:
+    """The claims that the contexts speak to, for or against."""
+    claims = faithfulness.claims if isinstance(faithfulness, Score) else ()
+    return [claim for claim in claims if claim.verdict != "unsupported"]
 
 
 def _code(outcome: Outcome | None) -> str | None:

@@ -9,13 +9,15 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import urlsplit
-
-import aiohttp
 
 from spanjudge.evaluation.errors import UnavailableError
 from spanjudge.evaluation.spans import Span
+
+if TYPE_CHECKING:
+    import aiohttp
 
 TESTED_VERSION = "20.26"
 PAGE = 500
@@ -47,10 +49,16 @@ class Phoenix:
     def __init__(self, url: str, api_key: str | None = None) -> None:
         self.url = url
         self._version = "an unknown version"
-        self._session = aiohttp.ClientSession(
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else None,
+        self._api_key = api_key
+
+    @cached_property
+    def _session(self) -> "aiohttp.ClientSession":
+        import aiohttp  # a tenth of a second, which a command that only needs a link is spared
+
+        return aiohttp.ClientSession(
+            headers={"Authorization": f"Bearer {self._api_key}"} if self._api_key else None,
             timeout=aiohttp.ClientTimeout(total=120, sock_connect=5),
-            trust_env=not is_loopback(urlsplit(url).hostname or ""),
+            trust_env=not is_loopback(urlsplit(self.url).hostname or ""),
         )
 
     async def __aenter__(self) -> Self:
@@ -87,6 +95,10 @@ class Phoenix:
     async def whole_traces(self, project: str, trace_ids: Sequence[str]) -> list[Span]:
         rows = await self._by_ids(project, "spans", "trace_id", trace_ids)
         return [span for _, span in self._parse(rows)]
+
+    async def trace_of(self, project: str, span_id: str) -> str | None:
+        found = self._parse(await self._by_ids(project, "spans", "span_id", [span_id]))
+        return next((span.trace_id for _, span in found if span.span_id == span_id), None)
 
     async def span_annotations(self, project: str, span_ids: Sequence[str]) -> list[dict[str, Any]]:
         return await self._by_ids(project, "span_annotations", "span_ids", span_ids)
@@ -141,6 +153,8 @@ class Phoenix:
             cursor = [("cursor", body["next_cursor"])]
 
     async def _call(self, method: str, route: str, query: Params, body: Any = None) -> Any:
+        import aiohttp
+
         try:
             async with self._session.request(
                 method, f"{self.url}/v1/{route}", params=query, json=body

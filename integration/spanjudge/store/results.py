@@ -94,17 +94,17 @@ def _diagnosis(connection: Connection, job: Row[Any], judgement: Judgement) -> d
     if job.done_at is not None:  # some of the earlier results may stand
         if job.cleared or not judgement.turn.origin:
             return {"cause": job.cause, "dropped": job.dropped, "dropped_due": False}
-        if dropped is None or _is_due(dropped):
+        if dropped is None or is_worth_retrying(dropped):
             dropped = dropped_of(job) or dropped
         rows = connection.execute(select(results).filter_by(job_id=job.id))
         cause = diagnose(judgement.turn, {row.metric: outcome_of(row) for row in rows}, dropped)
     numbers = None
     if isinstance(dropped, Score):
         numbers = {name: getattr(dropped, name) for name in ("value", "passed", "context_scores")}
-    return {"cause": cause, "dropped": numbers, "dropped_due": _is_due(dropped)}
+    return {"cause": cause, "dropped": numbers, "dropped_due": is_worth_retrying(dropped)}
 
 
-def _is_due(outcome: Outcome | None) -> bool:
+def is_worth_retrying(outcome: Outcome | None) -> bool:
     return isinstance(outcome, Failed) or (
         isinstance(outcome, Skipped) and outcome.code == "budget"
     )

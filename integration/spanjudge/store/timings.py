@@ -35,6 +35,11 @@ class Timing(NamedTuple):
     completion_tokens: int | None
     failed: bool
 
+    @property
+    def tokens(self) -> str:
+        counts = {"in": self.prompt_tokens, "out": self.completion_tokens}
+        return ", ".join(f"{count:,} {way}" for way, count in counts.items() if count is not None)
+
 
 def steps_of(spans: Sequence[Span]) -> list[Timing]:
     """The AI spans as an outline. A long one loses its inner chains, then its quickest steps."""
