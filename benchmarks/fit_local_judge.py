@@ -38,7 +38,8 @@ EDITS = [
     "new_negation",
 ]
 SIGNALS = {
-    "baseless": ["entailment", "new_terms", "new_number", "new_name", "known_pairs", "unrelated"],
+    "baseless": ["entailment", "new_terms", "new_number", "new_name", "known_pairs"],
+    "unrelated": ["stray_name", "stray_statement", "stray_weight"],
     "altered": [
         *EDITS,
         *("contradiction", "contradicted_statement", "contradicted_weight", "new_name"),
@@ -139,7 +140,8 @@ class Faithfulness:
         chat = [(f.signals, False, 1.0) for _, fs in self.mtrag for f in fs if f.form == "sentence"]
         faithful = [example for example in real if not example[1]] + chat
         return {
-            "baseless": fit("baseless", real + first_claims(added + wrong, "sentence", 0.15, 0.1)),
+            "baseless": fit("baseless", real + first_claims(wrong, "sentence", 0.1, 0.1)),
+            "unrelated": fit("unrelated", faithful + first_claims(added, "sentence", 1, 0.1)),
             "altered": fit("altered", faithful + first_claims(edited, "sentence", 1, 0.15)),
             "wrong_reply": fit("wrong_reply", first_claims(self.short + wrong, "reply", 1, 0.45)),
         }

@@ -83,11 +83,18 @@ def test_one_edit_of_a_copied_sentence_is_a_contradiction(edited, among):
         ("Can I return a gift card?", "Yes"),
         ("Can I return a gift card?", "Yes, you can."),
         (FOUNDER, "I'm not sure, but I think it was Bob Smith."),
+        ("Has Chelone or Mimulus more species?", "Chelone has more species."),
         ("What is the capital of France?", "Paris is the capital of France."),
     ],
 )
 def test_words_from_the_contexts_or_the_question_are_not_enough(question, answer):
     assert not judge("faithfulness", question=question, answer=answer).passed
+
+
+def test_a_range_from_another_context_is_a_swapped_number():
+    contexts = ["Refunds take 5 to 7 business days.", "Shipping takes 3-5 days."]
+    score = judge("faithfulness", contexts=contexts, answer="Refunds take 3 to 5 business days.")
+    assert score.claims[0].verdict == "contradicted"
 
 
 def test_an_invented_claim_is_named_with_its_evidence():

@@ -99,6 +99,7 @@ _DECLINES = _any_of(
 _SMALL_TALK = _any_of(
     r"(?:(?:I(?:'m| am) )?(?:so |very |really )?(?:sorry|afraid)|I apologi[sz]e|(?:my )?apologies)"
     r"(?: (?:for|about) (?:the|any|that) ?\w{0,20})?$",
+    r"(?:on the other hand|in addition|additionally)$",
     r"(?:unfortunately|sure(?: thing)?|certainly|of course|ok(?:ay)?|hello|hi(?: there)?|well"
     r"|therefore|thus|so|however|in (?:summary|conclusion|short)|to summari[sz]e|that's it"
     r"|(?:great|good) question|you(?:'re| are) (?:very )?welcome"

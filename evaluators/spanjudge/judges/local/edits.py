@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from .calibration import Signals
 from .words import names, numbers, stems
 
-_NEGATIONS = frozenset({"not", "no", "never", "neither", "nor", "none", "without"})
+_NEGATIONS = frozenset({"not", "no", "never", "neither", "nor", "none", "without", "avoid"})
 _LONGEST_EDIT = 4
 
 
@@ -16,7 +16,7 @@ def edit_signals(statement: str, source: Sequence[str]) -> Signals:
     quantities, named = numbers(statement), names(statement)
     steps = SequenceMatcher(None, written, source, autojunk=False).get_opcodes()
     copied = sum(end - start for kind, start, end, _, _ in steps if kind == "equal")
-    negation = number = name = False
+    negation = number_added = number_dropped = name = False
     for position, (kind, start, end, source_start, source_end) in enumerate(steps):
         if kind == "equal":
             continue
@@ -28,13 +28,14 @@ def edit_signals(statement: str, source: Sequence[str]) -> Signals:
         new, old = set(written[start:end]), set(source[source_start:source_end])
         if max(end - start, source_end - source_start) <= _LONGEST_EDIT:
             negation |= _negates(written, start, end) != _negates(source, source_start, source_end)
-            number |= bool((new - old) & quantities) and any(s[:1].isdigit() for s in old - new)
+            number_added |= bool(new.difference(source) & quantities)
+            number_dropped |= any(each[:1].isdigit() for each in old - new)
             name |= bool(new.difference(source) & named) and bool(old.difference(written))
     share = copied / max(len(written), 1)
     return {
         "copied": share,
         "negation_flipped": share * negation,
-        "number_swapped": share * number,
+        "number_swapped": share * (number_added and number_dropped),
         "name_swapped": share * name,
     }
 

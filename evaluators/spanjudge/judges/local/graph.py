@@ -114,12 +114,13 @@ class _Graph:
 
     def position_scores(self, x: str, projection: str, rows: str) -> str:
         """Each token against the embedding of its distance to each other token."""
-        table = self.weight("encoder.rel_embeddings.weight")
-        table -= table.mean(axis=1, keepdims=True)
-        table /= np.sqrt(table.var(axis=1, keepdims=True) + self.config["layer_norm_eps"])
-        table *= self.weight("encoder.LayerNorm.weight")
-        table += self.weight("encoder.LayerNorm.bias")
-        table = table @ self.weight(f"{projection}.weight").T + self.weight(f"{projection}.bias")
+        raw = self.weight("encoder.rel_embeddings.weight")
+        spread = np.sqrt(raw.var(axis=1, keepdims=True) + self.config["layer_norm_eps"])
+        normed = (raw - raw.mean(axis=1, keepdims=True)) / spread
+        normed = normed * self.weight("encoder.LayerNorm.weight") + self.weight(
+            "encoder.LayerNorm.bias"
+        )
+        table = normed @ self.weight(f"{projection}.weight").T + self.weight(f"{projection}.bias")
         by_head = table.reshape(-1, self.heads, self.size).transpose(1, 0, 2)
         used = self.op("Gather", by_head, rows, axis=1)
         scores = self.op("FusedMatMul", x, used, transB=1, domain="com.microsoft")

@@ -18,6 +18,7 @@ from .words import bare, names, numbers, stems, terms
 _SURE = 7.0
 _VERBATIM = Inference(entailment=_SURE, contradiction=-_SURE)
 _CONVINCED = 2.0
+_OPENING_NO = re.compile(r"^No, ")  # it denies the question, not the words that follow
 _FINITE_VERB = re.compile(r"\b(?:is|are|was|were|has|have|had|can|will|did|does|\w{3,20}ed)\b")
 
 Form = Literal["sentence", "reply", "yes", "no"]
@@ -120,22 +121,25 @@ def _objections(
 def _signals(
     statement: _Statement, inference: Inference, sources: Sources, asked: set[str], claims: int
 ) -> dict[str, float]:
-    wording, evidence = statement.wording, statement.evidence
+    wording, evidence = _OPENING_NO.sub("", statement.wording), statement.evidence
     written, used, named = stems(wording), set(terms(wording)), names(wording)
     absent = {each for each in written if each not in sources}
     new = absent - asked
     pairs = list(pairwise(written))
     edits = edit_signals(wording, evidence.closest.stems)
     unentailed, contradicted = sigmoid(-inference.entailment), sigmoid(inference.contradiction)
+    absent_share = len(absent & used) / max(len(used), 1)
+    is_whole = _FINITE_VERB.search(wording) is not None
+    # Given an unrelated premise NLI falls back on what sounds true, so it must be very sure here.
+    stray = absent_share * sigmoid(3 - inference.entailment)
     return {
         "entailment": clip(inference.entailment, -_SURE, _SURE),
         "contradiction": clip(inference.contradiction, -_SURE, _SURE),
         "new_terms": math.log1p(len(new & used)),
-        "absent_share": len(absent & used) / max(len(used), 1),
+        "absent_share": absent_share,
         "known_pairs": sum(map(sources.has_pair, pairs)) / len(pairs) if pairs else float(not new),
         "new_number": float(bool(new & numbers(wording))),
         "moved_number": edits["copied"] ** 2 * bool(numbers(wording) - set(evidence.closest.stems)),
-        "unrelated": unentailed * (len(absent & used) / max(len(used), 1)) ** 2,
         "new_name": float(bool(new & named)),
         "new_negation": float(is_negated(written) and not is_negated(stems(evidence.cover))),
         # NLI errs on instructions, list items and the asides of a long answer. It is trusted most
@@ -143,8 +147,11 @@ def _signals(
         "unentailed_copy": unentailed * edits["copied"] ** 2,
         "unentailed_name": unentailed * bool(named.difference(evidence.closest.stems)),
         "unentailed_weight": unentailed / claims,
-        "contradicted_statement": contradicted * bool(_FINITE_VERB.search(wording)),
+        "contradicted_statement": contradicted * is_whole,
         "contradicted_weight": contradicted / claims,
+        "stray_name": stray * bool(absent & named),
+        "stray_statement": stray * is_whole,
+        "stray_weight": stray / claims,
         **edits,
     }
 

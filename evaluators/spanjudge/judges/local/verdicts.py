@@ -11,13 +11,18 @@ from .support import Finding
 # Claims fail together more often than chance has it. So their hazards add up as a norm that lies
 # between the sum, which fails every long answer, and the worst claim alone.
 _NORM = 1.25
+_CLOSE_COPY = 0.75
+_FAULTS = ("baseless", "altered", "unrelated")
 
 
 def doubt(finding: Finding, calibration: Calibration) -> float:
     """The probability that a claim of an answer is not supported."""
     heads, signals = calibration.heads, finding.signals
     if finding.form == "sentence":
-        return 1 - (1 - heads["baseless"](signals)) * (1 - heads["altered"](signals))
+        fitted = 1 - math.prod(1 - heads[fault](signals) for fault in _FAULTS)
+        # NLI is poor at numbers, and in a close copy a changed one needs no second opinion.
+        swapped = signals["number_swapped"]
+        return max(fitted, swapped) if swapped >= _CLOSE_COPY else fitted
     if finding.form == "reply":
         return heads["wrong_reply"](signals)
     return 1 - _agreement(finding)
