@@ -25,7 +25,7 @@ from langfuse.api import (
 )
 from langfuse.api.core.pydantic_utilities import parse_obj_as
 
-from support.fake_langfuse_spans import PROJECT_ID, observations, stamp
+from support.fake_langfuse_spans import PROJECT_ID, observations, stamp, with_cut_metadata
 from support.rag_traces import encode
 
 PUBLIC_KEY, SECRET_KEY = "pk-lf-fake", "sk-lf-fake-secret"
@@ -215,9 +215,8 @@ class FakeLangfuse:
                 raise ValueError("filter")
             rows = [row for row in rows if row[condition["column"]] in condition["value"]]
         page = self._page(rows, "startTime", query, 1000, _OBSERVATION_FIELDS)
-        whole = query.get("expandMetadata", "").split(",")
-        for row in (row for row in page["data"] if "metadata" in row):
-            row["metadata"] = {k: v if k in whole else v[:200] for k, v in row["metadata"].items()}
+        whole = query.get("expandMetadata", "")
+        page["data"] = [with_cut_metadata(r, whole) if "metadata" in r else r for r in page["data"]]
         return page
 
     def _create_scores(self, body):

@@ -119,3 +119,9 @@ def _value(value):
     if kind == "array_value":
         return [_value(each) for each in value.array_value.values]
     return getattr(value, kind) if kind else None
+
+
+def with_cut_metadata(row, expanded):
+    whole = expanded.split(",")
+    metadata = {key: text if key in whole else text[:200] for key, text in row["metadata"].items()}
+    return row | {"metadata": metadata}

@@ -12,6 +12,8 @@ from spanjudge.evaluation.errors import InputError, UnavailableError, unknown
 from spanjudge.evaluation.extraction import SkippedTrace, extract_turns
 from spanjudge.evaluation.registry import build_evaluators
 from spanjudge.evaluation.runner import judge_turn, started
+from spanjudge.evaluation.spans import Span
+from spanjudge.langfuse import address as langfuse_address
 from spanjudge.phoenix.address import connect
 from spanjudge.phoenix.api import TESTED_VERSION, Phoenix
 from spanjudge.settings import Settings, load_settings
@@ -25,6 +27,7 @@ State = Literal["ok", "note", "problem"]
 Finding = tuple[State, str]
 
 _STYLES = {"ok": "green", "note": "yellow", "problem": "red"}
+_TRACES = 20
 _PROBE = Turn(
     question="How long is the warranty?",
     contexts=["The warranty lasts two years from the day of purchase."],
@@ -64,6 +67,9 @@ async def _checks(settings: Settings) -> AsyncIterator[Check]:
             yield (server := await _check("Phoenix", _server(phoenix)))
             for project in settings.projects if server.state != "problem" else ():
                 yield await _check(f"project {project}", _traces(phoenix, project, settings))
+    own = settings.langfuse
+    if (own.public_key or own.secret_key) and (own.tail or own.deliver):
+        yield await _check("Langfuse", _langfuse(settings))
     for name in settings.evaluators:
         yield await _check(f"evaluator {name}", _evaluator(name, settings))
     yield await _check("store and worker", _store(settings))
@@ -90,7 +96,30 @@ async def _traces(phoenix: Phoenix, project: str, settings: Settings) -> Finding
         hint = f" {unknown('project', project, others)}" if others - {"default"} else ""
         return "note", f"No trace yet. Call instrument(project={project!r}) in your app.{hint}"
     recent = dict.fromkeys(span.trace_id for _, span in rows if not feedback.is_feedback(span))
-    items = extract_turns(await phoenix.whole_traces(project, list(recent)[:20]), settings.mapping)
+    return _turns(await phoenix.whole_traces(project, list(recent)[:_TRACES]), settings)
+
+
+async def _langfuse(settings: Settings) -> Finding:
+    langfuse = langfuse_address.connect(settings.langfuse)
+    if langfuse is None:
+        return "note", "Not in use: it needs both LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY."
+    async with langfuse:
+        where = (
+            f"version {await langfuse.version()} at {langfuse.url}, "
+            f"project {await langfuse.project_name()!r}."
+        )
+        spans = await langfuse.whole_traces(await langfuse.recent_traces(_TRACES))
+    spans = [span for span in spans if not feedback.is_feedback(span)]
+    if not spans:
+        return "note", f"{where} No trace yet. Set the same LANGFUSE_* variables for your app."
+    if not settings.langfuse.tail:
+        return "ok", f"{where} It has traces, and gets their scores."
+    state, detail = _turns(spans, settings)
+    return state, f"{where} {detail}"
+
+
+def _turns(spans: list[Span], settings: Settings) -> Finding:
+    items = extract_turns(spans, settings.mapping)
     skips = [item for item in items if isinstance(item, SkippedTrace)]
     detail = f"{len(items) - len(skips)} turns in the latest traces."
     if not skips:
@@ -120,7 +149,7 @@ async def _store(settings: Settings) -> Finding:
     for project in status.projects.values():
         if project.delivery_error:
             stuck = project.undelivered + project.undeliverable
-            return "note", f"{stuck:,} results are not in Phoenix: {brief(project.delivery_error)}"
+            return "note", f"{stuck:,} results are not delivered: {brief(project.delivery_error)}"
     if not status.workers:
         return "note", f"{kind} works, but no worker is running. Start one: spanjudge worker"
     return "ok", f"{kind}, with {status.workers} running"

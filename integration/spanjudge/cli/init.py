@@ -19,6 +19,10 @@ evaluators = {evaluators}
 # By default PHOENIX_COLLECTOR_ENDPOINT, else the Phoenix of `spanjudge phoenix`.
 # url = "http://localhost:6006"
 
+[langfuse]
+# In use once LANGFUSE_PUBLIC_KEY and LANGFUSE_SECRET_KEY are set. The limit of your plan:
+# requests_per_minute = 30
+
 [budget]
 # For remote judges: each day of live scoring, and each other run.
 # max_calls = 2000
@@ -29,6 +33,7 @@ _STEPS = """\
 Wrote {file}. To get a first scored trace:
 
 1. Start Phoenix, unless you have one:  spanjudge phoenix
+   For Langfuse, set its LANGFUSE_* variables here and in the app.
 2. Start the worker, in this folder:    spanjudge worker
 3. Add these lines to your app, and ask it a question:
 
@@ -37,7 +42,7 @@ Wrote {file}. To get a first scored trace:
 
    That traces LangChain and LlamaIndex, if their OpenInference instrumentors are installed.
    In a hand-written app, put @request, @retrieval and @generation on its functions.
-4. See the scores in Phoenix, or with:  spanjudge status
+4. See the scores there, or with:       spanjudge status
 
 If none appear, `spanjudge doctor` says why."""
 

@@ -1,6 +1,7 @@
 """What we read from and write to one Langfuse project."""
 
 import json
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -96,7 +97,7 @@ class Langfuse:
                     )
                     break
                 except RejectedError as error:
-                    if error.status not in (413, 422) or self._whole_page == 1:
+                    if not error.too_large or self._whole_page == 1:
                         raise
                     self._whole_page = max(self._whole_page // 4, 1)
             spans += [as_span(row) for row in rows if row.trace_id in trace_ids]
@@ -110,7 +111,7 @@ class Langfuse:
         return [each for query in _by_ids(column, ids) for each in await self._sightings(query)]
 
     async def recent_traces(self, count: int) -> list[str]:
-        rows = (await self._call(self._api.observations.get_many, fields="core", limit=200)).data
+        rows = await self._observations({}, fields="core", limit=200, enough=200)
         return list(dict.fromkeys(row.trace_id for row in rows if row.trace_id))[:count]
 
     async def write_scores(self, scores: Sequence[Mapping[str, Any]]) -> tuple[int, str]:
@@ -205,13 +206,16 @@ class Langfuse:
         fields = "details,subject,annotation"
         return await self._all(self._api.scores.get_many, fields=fields, limit=_SCORE_PAGE, **query)
 
-    async def _all(self, route: Callable[..., Awaitable[Any]], **query: Any) -> list[Any]:
+    async def _all(
+        self, route: Callable[..., Awaitable[Any]], enough: float = math.inf, **query: Any
+    ) -> list[Any]:
         """A short page, even an empty one, is not the last while it has a cursor."""
-        rows, cursor = [], None
+        rows: list[Any] = []
+        cursor = None
         while True:
             page = await self._call(route, cursor=cursor, **query)
             rows += page.data
-            if not (cursor := page.meta.cursor):
+            if not (cursor := page.meta.cursor) or len(rows) >= enough:
                 return rows
 
     async def _numbered(

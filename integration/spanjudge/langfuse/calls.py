@@ -35,6 +35,7 @@ class RejectedError(LangfuseError):
     def __init__(self, message: str, status: int) -> None:
         super().__init__(message)
         self.status = status
+        self.too_large = status in (413, 422)
 
 
 class Caller:
@@ -60,20 +61,17 @@ class Caller:
 
     async def __call__(self, route: Callable[..., Awaitable[Reply]], **arguments: Any) -> Reply:
         await self.version()
-        tries = 0
-        while True:
+        for _ in range(_TRIES):
+            if not self._patient and self._barred_until - time.monotonic() > _SHORT_WAIT:
+                break
             await self._wait_for_turn()
             try:
                 return await self._send(route, arguments)
             except RejectedError as error:
-                tries += 1
                 if error.status != 429:
                     raise
-                wait = self._barred_until - time.monotonic()
-                if tries == _TRIES or (wait > _SHORT_WAIT and not self._patient):
-                    raise LangfuseError(
-                        f"Langfuse's rate limit is used up. Try again in {max(wait, 1):.0f} s."
-                    ) from None
+        wait = max(self._barred_until - time.monotonic(), 1)
+        raise LangfuseError(f"Langfuse's rate limit is used up. Try again in {wait:.0f} s.")
 
     async def version(self) -> str:
         """Asked before all else, since an older server takes some requests and drops the rest."""

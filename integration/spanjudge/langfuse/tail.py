@@ -4,15 +4,18 @@ Langfuse lists spans by their start, and a span arrives only after its end. So e
 ids of the last minutes, which is cheap, and reads whole only the traces that have a new one.
 """
 
+import logging
 import time
 from collections.abc import AsyncIterator, Iterable
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from spanjudge.evaluation.spans import Span
 
-if TYPE_CHECKING:
-    from .api import Langfuse, Sighting
+from .api import Langfuse, Sighting
+from .calls import RejectedError
+
+_log = logging.getLogger(__name__)
 
 OVERLAP_SECONDS = 120.0
 LATE_SECONDS = 900.0
@@ -26,7 +29,7 @@ class LangfuseSource:
     name = "langfuse"
     lease_seconds = 60.0  # a read may have to wait for the rate limit
 
-    def __init__(self, langfuse: "Langfuse", project: str, requests_per_minute: int) -> None:
+    def __init__(self, langfuse: Langfuse, project: str, requests_per_minute: int) -> None:
         self._langfuse = langfuse
         self.project = project
         self.label = f"{project} (Langfuse)"
@@ -50,7 +53,7 @@ class LangfuseSource:
 
 
 class Tail:
-    def __init__(self, langfuse: "Langfuse", poll_seconds: float, state: dict[str, Any]) -> None:
+    def __init__(self, langfuse: Langfuse, poll_seconds: float, state: dict[str, Any]) -> None:
         self._langfuse = langfuse
         self._poll_seconds = poll_seconds
         self.state = state
@@ -83,6 +86,7 @@ class Tail:
             floor if sweeps else max(floor, head - OVERLAP_SECONDS)
         )
         self._waiting = _by_start(each for each in listed if each[:2] not in self._seen)
+        self._seen |= {each[:2] for each in listed}
         self._polls_to_sweep -= 1
         if sweeps:
             # The more pages a sweep takes, the rarer it is.
@@ -96,7 +100,7 @@ class Tail:
         return float(max(self.state["began"], moment - LATE_SECONDS))
 
 
-def _by_start(sightings: Iterable["Sighting"]) -> dict[str, float]:
+def _by_start(sightings: Iterable[Sighting]) -> dict[str, float]:
     """When each trace starts, the oldest first."""
     starts: dict[str, float] = {}
     for each in sorted(sightings, key=lambda each: each.start):
@@ -104,9 +108,23 @@ def _by_start(sightings: Iterable["Sighting"]) -> dict[str, float]:
     return starts
 
 
-async def _read_oldest(langfuse: "Langfuse", waiting: dict[str, float]) -> list[Span]:
+async def _read_oldest(langfuse: Langfuse, waiting: dict[str, float]) -> list[Span]:
     oldest = list(islice(waiting, _TRACES_PER_READ))
-    spans = await langfuse.whole_traces(oldest)
+    spans = await _readable(langfuse, oldest)
     for trace_id in oldest:
         del waiting[trace_id]
     return spans
+
+
+async def _readable(langfuse: Langfuse, trace_ids: list[str]) -> list[Span]:
+    """One span that is too large to be read must not hold up the traces behind it."""
+    try:
+        return await langfuse.whole_traces(trace_ids)
+    except RejectedError as error:
+        if not error.too_large:
+            raise
+    if half := len(trace_ids) // 2:
+        first = await _readable(langfuse, trace_ids[:half])
+        return first + await _readable(langfuse, trace_ids[half:])
+    _log.warning("Trace %s is not scored: Langfuse cannot return a span so large", trace_ids[0])
+    return []
