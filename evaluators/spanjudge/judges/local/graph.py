@@ -102,9 +102,9 @@ class _Graph:
 
     def dense_int8(self, x: tuple[str, str], name: str) -> str:
         weight = self.weight(f"{name}.weight")
-        weight = (weight.reshape(-1, len(_SPREAD)) @ _SPREAD).reshape(weight.shape)
-        steps = np.maximum(np.abs(weight).max(axis=1), 1e-9) / _LARGEST_WEIGHT
-        rounded = np.rint(weight / steps[:, None]).astype(np.int8).T
+        turned = (weight.reshape(-1, len(_SPREAD)) @ _SPREAD).reshape(weight.shape)
+        steps = np.maximum(np.abs(turned).max(axis=1), 1e-9) / _LARGEST_WEIGHT
+        rounded = np.rint(turned / steps[:, None]).astype(np.int8).T
         operands = (x[0], rounded, np.float32(1), steps, np.uint8(128))
         product = self.op("MatMulIntegerToFloat", *operands, domain="com.microsoft")
         return self.op("Add", self.op("Mul", product, x[1]), self.weight(f"{name}.bias"))

@@ -18,7 +18,7 @@ PINNED = {
     "deepset/tinyroberta-squad2": "12b287c9df677e28b07f0a023850dba68c997dbf",
     "sentence-transformers/all-MiniLM-L6-v2": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
 }
-_DESCRIPTION = ["config.json", "*token*.json", "vocab.*", "merges.txt", "*.model", "1_Pooling/*"]
+_DESCRIPTION = ["*config.json", "*token*.json", "vocab.*", "merges.txt", "*.model", "*.jinja"]
 _WEIGHTS = "model.safetensors"
 _COMMIT = re.compile("[0-9a-f]{40}")
 
@@ -54,7 +54,7 @@ def pin(model: str) -> Source:
 def fetch(source: Source) -> Path:
     if found := source.folder or _cached(source.name, source.revision, _WEIGHTS):
         return found
-    print(f"Downloading {source.name} for the local judge (once)", file=sys.stderr)
+    print(f"Downloading {source.name} (once)", file=sys.stderr)
     # The weights come last, so that having them proves an interrupted download complete.
     _download(source.name, source.revision, _DESCRIPTION)
     return _complete(_download(source.name, source.revision, [_WEIGHTS]), source.name)
@@ -70,7 +70,7 @@ def _complete(folder: Path, name: str) -> Path:
 def _fingerprint(folder: Path) -> str:
     _complete(folder, str(folder))
     hashes = []
-    for path in sorted({path for each in [*_DESCRIPTION, _WEIGHTS] for path in folder.glob(each)}):
+    for path in sorted({path for each in [*_DESCRIPTION, _WEIGHTS] for path in folder.rglob(each)}):
         with path.open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
     return digest(hashes)
@@ -91,7 +91,6 @@ def _cached(name: str, revision: str, file: str) -> Path | None:
 
 
 def _download(name: str, revision: str, files: list[str]) -> Path:
-    import httpx
     from huggingface_hub import HfApi, hf_hub_download
     from huggingface_hub.errors import HfHubHTTPError
     from huggingface_hub.utils import filter_repo_objects  # type: ignore[attr-defined]
@@ -100,10 +99,8 @@ def _download(name: str, revision: str, files: list[str]) -> Path:
         info = HfApi().model_info(name, revision=revision, timeout=60)
         listed = [file.rfilename for file in info.siblings or ()]
         wanted = list(filter_repo_objects(listed, allow_patterns=files))
-        if not wanted:
-            raise InputError(f"The model {name!r} has no {files[0]}.")
         paths = [hf_hub_download(name, file, revision=revision) for file in wanted]
-    except (OSError, httpx.HTTPError) as error:
+    except Exception as error:  # the hub's client lets its HTTP library's own errors through
         if isinstance(error, HfHubHTTPError) and error.response.status_code in (401, 403, 404):
             raise InputError(
                 f"The hub has no model {name!r} at revision {revision}, or it needs HF_TOKEN. "
@@ -113,4 +110,6 @@ def _download(name: str, revision: str, files: list[str]) -> Path:
             f"Cannot download the model {name!r} ({type(error).__name__}: {error}). "
             "Connect once, or give a folder that holds it."
         ) from error
+    if not paths:
+        raise InputError(f"The model {name!r} has no {files[0]}.")
     return Path(paths[0]).parents[wanted[0].count("/")]

@@ -69,10 +69,17 @@ def _statement(claim: str, sources: Sources, question: str, alone: bool) -> _Sta
             return _Statement(
                 claim, "yes" if agrees else "no", stated, stated, sources.find(stated)
             )
-        if alone and (reply := as_reply(wording)):
+        if alone and (reply := as_reply(wording)) and not _has_subject(reply, question, evidence):
             evidence = sources.find(f"{question} {reply}")
             return _Statement(claim, "reply", reply, answered(question, reply), evidence)
     return _Statement(claim, "sentence", wording, wording, evidence)
+
+
+def _has_subject(reply: str, question: str, evidence: Evidence) -> bool:
+    """A sentence whose verb no rule knows still opens like the question's or the contexts'."""
+    written = stems(reply)
+    restates = " or " not in question and set(written[:2]) <= set(terms(question))
+    return len(written) >= 5 and (restates or tuple(written[:2]) == evidence.closest.stems[:2])
 
 
 def _is_verbatim(statement: str, evidence: Evidence) -> bool:

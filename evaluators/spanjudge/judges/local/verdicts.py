@@ -20,12 +20,13 @@ def doubt(finding: Finding, calibration: Calibration) -> float:
     heads, signals = calibration.heads, finding.signals
     if finding.form == "sentence":
         fitted = 1 - math.prod(1 - heads[fault](signals) for fault in _FAULTS)
-        # NLI is poor at numbers, and in a close copy a changed one needs no second opinion.
-        swapped = signals["number_swapped"]
-        return max(fitted, swapped) if swapped >= _CLOSE_COPY else fitted
-    if finding.form == "reply":
-        return heads["wrong_reply"](signals)
-    return 1 - _agreement(finding)
+    elif finding.form == "reply":
+        fitted = heads["wrong_reply"](signals)
+    else:
+        return 1 - _agreement(finding)
+    # NLI is poor at numbers, and in a close copy a changed one needs no second opinion.
+    swapped = signals["number_swapped"]
+    return max(fitted, swapped) if swapped >= _CLOSE_COPY else fitted
 
 
 def presence(finding: Finding, calibration: Calibration) -> float:
