@@ -8,6 +8,7 @@ from spanjudge.evaluation.services import current_turn
 from spanjudge.evaluation.turn import Origin, storable
 
 from .database import Database, upsert
+from .grouping import GroupedCalls
 from .schema import replies, traces
 
 
@@ -15,16 +16,16 @@ class StoredCache:
     """A reply is filed under every trace that used it, so that erasing any of them removes it."""
 
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._write = GroupedCalls(database)
 
     async def get(self, key: str) -> str | None:
-        reply = await self._database.write_patiently(_find, key)
+        reply = await self._write(_find, key)
         if reply is not None and _origin():
             await self.put(key, reply)
         return reply
 
     async def put(self, key: str, reply: str) -> None:
-        await self._database.write_patiently(_file, key, storable(reply), _origin())
+        await self._write(_file, key, storable(reply), _origin())
 
 
 def _origin() -> Origin | None:

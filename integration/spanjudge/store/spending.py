@@ -13,6 +13,7 @@ from spanjudge.evaluation.services import BudgetSpentError
 from spanjudge.settings import BudgetSettings
 
 from .database import Database, upsert
+from .grouping import GroupedCalls
 from .schema import paces, spending
 
 _DAY = 86_400
@@ -44,28 +45,29 @@ current_charge: ContextVar[Charge] = ContextVar("spanjudge_charge")
 
 class StoredBudget:
     def __init__(self, database: Database, cap: BudgetSettings) -> None:
-        self._database = database
+        self._write = GroupedCalls(database)
         self._cap = cap
 
     async def reserve(self, tokens: int) -> None:
         charge = current_charge.get()
         async with charge.lock:  # a job is admitted or refused as a whole
-            if not charge.scope:
-                now = time.time()
+            now = None if charge.scope else time.time()
+            if now is not None:
                 charge.scope = charge.run or day_of(now)
-                charge.refusal = await self._database.write_patiently(admit, charge, self._cap, now)
+            charge.refusal = charge.refusal or await self._write(self._take, charge, tokens, now)
         if charge.refusal:
             raise BudgetSpentError(charge.refusal)
-        if not await self._database.write_patiently(reserve, charge.scope, tokens, self._cap):
-            raise BudgetSpentError(_spent(charge, self._cap))
+
+    def _take(
+        self, connection: Connection, charge: Charge, tokens: int, first_call_at: float | None
+    ) -> str | None:
+        if first_call_at and (refusal := admit(connection, charge, self._cap, first_call_at)):
+            return refusal
+        fits = reserve(connection, charge.scope, tokens, self._cap)
+        return None if fits else _spent(charge, self._cap)
 
     async def settle(self, reserved: int, used: int) -> None:
-        correction = (
-            update(spending)
-            .filter_by(scope=current_charge.get().scope)
-            .values(tokens=spending.c.tokens + used - reserved)
-        )
-        await self._database.write_patiently(lambda c: c.execute(correction).rowcount)
+        await self._write(_correct, current_charge.get().scope, used - reserved)
 
 
 def admit(connection: Connection, charge: Charge, cap: BudgetSettings, now: float) -> str | None:
@@ -121,6 +123,12 @@ def reserve(connection: Connection, scope: str, tokens: int, cap: BudgetSettings
     return reserved.rowcount == 1
 
 
+def _correct(connection: Connection, scope: str, tokens: int) -> None:
+    connection.execute(
+        update(spending).filter_by(scope=scope).values(tokens=spending.c.tokens + tokens)
+    )
+
+
 def _spent(charge: Charge, cap: BudgetSettings) -> str:
     whose = "This run's" if charge.run else "Today's"
     return f"{whose} cap of {cap.max_calls:,} calls and {cap.max_tokens:,} tokens is spent."
@@ -128,10 +136,10 @@ def _spent(charge: Charge, cap: BudgetSettings) -> str:
 
 class StoredPacer:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._write = GroupedCalls(database)
 
     async def wait(self, judge: str, calls_per_minute: float) -> None:
-        slot = await self._database.write_patiently(_next_slot, judge, 60 / calls_per_minute)
+        slot = await self._write(_next_slot, judge, 60 / calls_per_minute)
         await asyncio.sleep(slot - time.time())
 
 

@@ -56,7 +56,8 @@ class JudgeClient:
 
     @property
     def concurrency(self) -> int:
-        return self._address.concurrency
+        """Turns at a time: more than calls, so that no call waits for a turn's cache look-up."""
+        return self._address.concurrency * 5 // 4
 
     async def start(self) -> None:
         self._open = self._open or Endpoint(self.options, self._address, self._services)
