@@ -135,6 +135,14 @@ def test_the_end_of_a_long_context_counts(filler):
     assert without < 0.5 < holding
 
 
+def test_evidence_in_text_without_spaces_is_a_short_part_of_it():
+    records = ",".join(f'{{"id":{n},"owner":"user{n}"}}' for n in range(3_000))
+    context = f'[{records},{{"founder":"Moreau"}}]'
+    [claim] = judge("faithfulness", contexts=[context], answer="The founder is Moreau.").claims
+    assert "Moreau" in claim.evidence
+    assert len(claim.evidence) < 2_000
+
+
 def test_contexts_are_scored_in_order_and_each_on_its_own():
     score = judge("context_relevance", contexts=[RETURNS, COMPANY, ""])
     assert [each > 0.5 for each in score.context_scores] == [False, True, False]

@@ -11,7 +11,7 @@ def word_set(words: str) -> frozenset[str]:
 _MARKER = r"(?:[-*+•‣◦–>]+|#{1,6}|\(?\d{1,3}[.)]|\(?[a-z]\))[ \t]+|\d{1,3}、|•"
 _LEADING_MARKERS = re.compile(rf"(?:{_MARKER}){{1,3}}")
 # A line that starts in lower case after a long, unfinished one is wrapped text, not a new item.
-_WRAPPED = re.compile(r"(?<=[^\n]{49}[\w,])\n(?=[a-zà-ÿ]+[ ,.])")
+_WRAPPED = re.compile(r"\n(?<=[^\n]{49}[\w,]\n)(?=[a-zà-ÿ]+[ ,.])")
 _CLOSERS = r"""["'”’“»«)\]*_」』）]{0,4}"""
 _CITATIONS = r"(?: ?\[\d{1,3}\]){0,20}"
 _STOP = re.compile(

@@ -1,6 +1,7 @@
 """Finding the few sentences of the contexts that bear on a claim."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,17 +11,19 @@ from spanjudge.judges.sentences import split_sentences
 
 from .words import stems, terms
 
+_WORD = re.compile(r"\S{1,20}")  # minified JSON and Chinese have no spaces to cut at
 _LONGEST_PASSAGE = 70
 _SURROUNDING_WORDS = 90
 
 
 def chunks(sentence: str, overlap: int = 0) -> Iterator[str]:
     """A run-on sentence in parts of about equal length."""
-    listed = sentence.split()
-    parts = math.ceil(len(listed) / _LONGEST_PASSAGE)
-    step = math.ceil(len(listed) / max(parts, 1)) or 1
-    for start in range(0, len(listed), step):
-        yield " ".join(listed[max(0, start - overlap) : start + step])
+    spans = [word.span() for word in _WORD.finditer(sentence)]
+    parts = math.ceil(len(spans) / _LONGEST_PASSAGE)
+    step = math.ceil(len(spans) / max(parts, 1)) or 1
+    for start in range(0, len(spans), step):
+        part = spans[max(0, start - overlap) : start + step]
+        yield sentence[part[0][0] : part[-1][1]]
 
 
 @dataclass(frozen=True)
