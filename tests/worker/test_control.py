@@ -44,6 +44,7 @@ def test_a_thumbs_down_is_scored_but_stays_out_of_the_rates(folder, phoenix, pro
     assert phoenix.scores(project, disliked) == {
         "faithfulness.probe.flagged": 0.75,
         "context_relevance.probe.flagged": 0.9,
+        "cause.probe.flagged": None,
     }
     (note,) = phoenix.trace_annotations(project, disliked)
     assert (note["name"], note["annotator_kind"]) == ("user_feedback", "HUMAN")

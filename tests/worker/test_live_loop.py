@@ -51,7 +51,10 @@ def test_an_apps_traces_get_the_local_judges_scores_in_phoenix(folder, phoenix, 
     faithful, invented, refusal = (
         annotations[root["context"]["span_id"], "faithfulness.local"] for root in roots
     )
-    assert len(annotations) == 9
+    assert len(annotations) == 12
+    causes = [annotations[root["context"]["span_id"], "cause.local"]["result"] for root in roots]
+    assert causes[1]["label"] in ("contradicts_contexts", "beyond_contexts")
+    assert (causes[0]["label"], causes[2]["label"]) == ("fine", "needless_refusal")
     assert (faithful["result"]["label"], invented["result"]["label"]) == ("pass", "fail")
     assert faithful["result"]["score"] > 0.8 > 0.5 > invented["result"]["score"]
     assert "free umbrella" in invented["result"]["explanation"]

@@ -89,12 +89,12 @@ def test_a_span_that_phoenix_lacks_does_not_cost_its_batch(folder, phoenix, proj
     send(worker.url, project, *traces[:5], lost, *traces[5:])
     eventually(lambda: folder.count("results") == 16 and folder.count("deliveries") == 1)
     eventually(lambda: folder.count("deliveries WHERE due_at IS NULL"))
-    assert len(phoenix.annotations(project, *traces)) == 14
+    assert len(phoenix.annotations(project, *traces)) == 21
     status = folder.status()
     assert (status["undelivered"], status["undeliverable"]) == (0, 1)
     worker.stop()
 
     phoenix.store(project, lost)
     folder.run("worker", "--once", "--retry")
-    assert len(phoenix.annotations(project, lost)) == 2
+    assert len(phoenix.annotations(project, lost)) == 3
     assert len(folder.judged()) == 8

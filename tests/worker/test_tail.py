@@ -10,7 +10,7 @@ from support.folder import PROBE, eventually
 from support.phoenix import real_phoenix
 from support.rag_traces import rag_trace, span
 
-SCORES = {"faithfulness.probe": 0.75, "context_relevance.probe": 0.9}
+SCORES = {"faithfulness.probe": 0.75, "context_relevance.probe": 0.9, "cause.probe": None}
 QUICK = "[worker]\nsettle_seconds = 0.2\nroot_wait_seconds = 1"
 
 

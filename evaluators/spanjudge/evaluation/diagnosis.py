@@ -86,7 +86,8 @@ _WORDS = {
     ),
     Cause.UNCLEAR: (
         "A verdict that the cause depends on is missing.",
-        "See which of faithfulness, answer_relevance and context_relevance has no score, and why.",
+        "See which of faithfulness, answer_relevance and context_relevance has no score, and why. "
+        "For text that is not English, use an LLM judge.",
     ),
 }
 
@@ -113,6 +114,12 @@ def dropped_documents(turn: Turn) -> tuple[Context, ...]:
     return tuple(dropped.values())
 
 
+def conflicting(relevance: Outcome | None) -> list[int]:
+    """The indices of the contexts that the evaluator says contradict each other."""
+    flags = relevance.details.get("conflicts") if isinstance(relevance, Score) else None
+    return [each for each in flags if type(each) is int] if isinstance(flags, list | tuple) else []
+
+
 def hinges_on_dropped(turn: Turn, outcomes: Mapping[str, Outcome]) -> bool:
     """Whether the cause depends on the relevance of the documents that the model never saw."""
     return bool(turn.retrievals) and diagnose(turn, outcomes, Score(1.0, passed=True)) != diagnose(
@@ -133,15 +140,14 @@ def diagnose(
         return None
     contexts = outcomes.get("context_relevance")
     useful = _are_useful(turn, contexts, outcomes.get("faithfulness"))
-    fault = _fault_of_answer(turn, outcomes)
-    if useful is None or fault is Cause.UNCLEAR:
+    if useful is None or (fault := _fault_of_answer(turn, outcomes)) is Cause.UNCLEAR:
         return Cause.UNCLEAR
     # A supported answer to the question proves that the contexts helped, whatever their rating.
     if not useful and fault is not Cause.FINE:
         return _fault_of_retrieval(turn, dropped, refused=fault is Cause.NEEDLESS_REFUSAL)
     if isinstance(contexts, Score):
         helpful = [n for n, s in enumerate(contexts.context_scores) if s >= DEFAULT_THRESHOLD]
-        if any(index in helpful for index in contexts.details.get("conflicts", ())):
+        if any(index in helpful for index in conflicting(contexts)):
             return Cause.CONTEXTS_CONFLICT
         if fault is not Cause.FINE and _was_buried(turn, helpful, outcomes.get("faithfulness")):
             return Cause.USEFUL_DOCUMENT_LOST

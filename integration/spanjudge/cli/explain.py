@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 
 from rich.console import RenderableType
-from rich.padding import Padding
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -95,7 +95,10 @@ def _section(title: str, body: RenderableType) -> None:
 
 
 def _indented(body: RenderableType) -> None:
-    console().print(Padding(body, (0, 0, 0, 2), expand=False))
+    for line in console().render_lines(
+        body, console().options.update_width(console().width - 2), pad=False
+    ):
+        console().print(Segments([Segment("  "), *line, Segment.line()]))
 
 
 def _table(*headings: str, numbers: Sequence[int] = (), wrapping: Sequence[int] = ()) -> Table:
@@ -125,18 +128,18 @@ def _show_documents(
     title: str, documents: Sequence[Document], conflicts: Sequence[int], cut: Cut
 ) -> None:
     table = _table("", "relevance", "used", "", numbers=(0,), wrapping=(3,))
-    # In a long list, what plays no part gets about one line.
-    line = max(console().width - 28, 20) // 2 if len(documents) > _FEW_DOCUMENTS else 200
     for each in documents:
         matters = each.useful or each.used or each.number in conflicts
-        text = cut(
-            f"[{each.id[:60]}] {each.text}" if each.id else each.text, 400 if matters else line
-        )
+        words = cut(f"[{each.id[:60]}] {each.text}" if each.id else each.text, 400)
+        text = Text.assemble(("In conflict. " * (each.number in conflicts), "red"), words)
+        if cut is brief and not matters:  # what plays no part gets a line or two
+            lines = 1 if len(documents) > _FEW_DOCUMENTS else 2
+            text.truncate(lines * max(console().width - 26, 20), overflow="ellipsis")
         table.add_row(
             str(each.number),
             Text("-" if each.relevance is None else f"{each.relevance:.2f}", "green" * each.useful),
             {True: "yes", False: "no", None: "?"}[each.used],
-            Text.assemble(("In conflict. " * (each.number in conflicts), "red"), text),
+            text,
             style="" if matters or each.relevance is None else "dim",
         )
     _section(title, table if documents else "The model was given no document.")
@@ -167,7 +170,7 @@ def _claims(turn: TurnAccount, cut: Cut) -> Table:
 
 def _scores(turn: TurnAccount) -> Table:
     names = turn.evaluators
-    table = _table("", *names, "", wrapping=range(1, len(names) + 2))
+    table = _table("", *names, "", wrapping=range(1, len(names) + 1))
     for metric in turn.metrics:
         cells = (_cell(metric.outcomes.get(name)) for name in names)
         table.add_row(

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from spanjudge.evaluation import Claim, Context, Message, Outcome, Score, Skipped, Turn
-from spanjudge.evaluation.diagnosis import FAULTS, Cause, dropped_documents
+from spanjudge.evaluation.diagnosis import FAULTS, Cause, conflicting, dropped_documents
 from spanjudge.evaluation.metrics import NEEDS
 from spanjudge.evaluation.outcomes import DEFAULT_THRESHOLD
 from spanjudge.evaluation.results import Judgement, outcome_fields
@@ -176,7 +176,6 @@ def _turn_account(entry: Entry, preferred: Sequence[str]) -> TurnAccount:
         rested = {claim.context for claim in claims if claim.verdict != "unsupported"}
         used = None if None in rested else rested
     names = {metric for judgement in judgements for metric in judgement.outcomes}
-    conflicts = relevance.details.get("conflicts", ()) if isinstance(relevance, Score) else ()
     return TurnAccount(
         id=turn.id if entry.turn else None,
         time=entry.time,
@@ -189,7 +188,7 @@ def _turn_account(entry: Entry, preferred: Sequence[str]) -> TurnAccount:
         claims=claims,
         contexts=_documents(turn.contexts, relevance, used),
         dropped=_documents(dropped_documents(turn), lead.dropped, set()) if lead.dropped else [],
-        conflicts=[index + 1 for index in conflicts],
+        conflicts=[index + 1 for index in conflicting(relevance)],
         causes={each.evaluator: each.cause for each in judgements if each.cause},
         metrics=[
             Metric(name, {j.evaluator: j.outcomes[name] for j in judgements if name in j.outcomes})
