@@ -85,6 +85,9 @@ def demo(
     base_url: Annotated[
         str | None, Option(help="An OpenAI-compatible endpoint. It gets OPENAI_API_KEY.")
     ] = None,
+    drift: Annotated[
+        bool, Option("--drift", help="Ship a bad release part-way, and watch it get caught.")
+    ] = False,
     port: Port = 6006,
     json: Json = False,
 ) -> None:
@@ -92,7 +95,7 @@ def demo(
     with _command("demo", "demo"):
         from .demo import run_demo
 
-        run_demo(corpus, questions, limit, model, base_url, port, json)
+        run_demo(corpus, questions, limit, model, base_url, port, drift, json)
 
 
 @app.command()
@@ -231,6 +234,36 @@ def labels(since: Since = "30d", project: Projects = None, json: Json = False) -
         from .labels import import_labels
 
         import_labels(since, project or [], json)
+
+
+@app.command()
+def drift(
+    file: Annotated[
+        Path | None,
+        Argument(
+            metavar="[FILE]", help="Scores to replay: time, value, and maybe metric, session."
+        ),
+    ] = None,
+    project: Projects = None,
+    since: Annotated[
+        str | None, Option(metavar="WHEN", help="2h, 7d, 2027-01-31 or all. By default 30d.")
+    ] = None,
+    html: Annotated[
+        Path | None, Option(metavar="PATH", help="Also write a report with plots.")
+    ] = None,
+    accept: Annotated[
+        int | None, Option(metavar="INCIDENT", help="Make this incident's level the new normal.")
+    ] = None,
+    test_alert: Annotated[
+        bool, Option("--test-alert", help="Send a test message to every channel.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Show how the scores have moved and why, or replay a file through the detector."""
+    with _command("drift", "worker"):
+        from .drift import run_drift
+
+        run_drift(file, project or [], since, html, accept, test_alert, json)
 
 
 @app.command()

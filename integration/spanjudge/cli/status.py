@@ -6,15 +6,16 @@ from typing import Any
 
 from spanjudge.evaluation.errors import unknown
 from spanjudge.settings import Settings, load_settings
-from spanjudge.store import summary
+from spanjudge.store import incidents, summary, watches
 from spanjudge.store.database import Database, store_exists
 
+from .incidents import Alerts
 from .output import brief, emit, say
 
 
 def show_status(projects: Sequence[str], as_json: bool) -> None:
     settings = load_settings()
-    status = _read(settings)
+    status, alerts = _read(settings)
     for name in projects:
         if status.projects and name not in status.projects:
             raise unknown("project", name, status.projects)
@@ -26,13 +27,16 @@ def show_status(projects: Sequence[str], as_json: bool) -> None:
     } | settings.budget.model_dump()
     if as_json:
         for name, project in (shown or {settings.projects[0]: summary.ProjectStatus()}).items():
-            emit({"project": name} | record(project) | {"workers": status.workers} | spend)
+            own = record(project) | alerts.record(name, settings)
+            emit({"project": name} | own | {"workers": status.workers} | spend)
         return
     for name, project in shown.items():
         show_project(name, project)
+        alerts.show(name)
         say()
     if not shown:
         say("No trace has been seen yet. `spanjudge doctor` finds out why.")
+    alerts.show_shared()
     say(f"Workers running: {status.workers}")
     if status.calls_today or status.sampling_rate < 1:
         say(
@@ -41,11 +45,16 @@ def show_status(projects: Sequence[str], as_json: bool) -> None:
         )
 
 
-def _read(settings: Settings) -> summary.Status:
+def _read(settings: Settings) -> tuple[summary.Status, Alerts]:
     if not store_exists(settings):
-        return summary.Status({}, 0, 0, 0, 1.0)
+        return summary.Status({}, 0, 0, 0, 1.0), Alerts([], {}, {})
     with closing(Database(settings)) as database, database.reading() as connection:
-        return summary.status(connection, (), settings.worker.takeover_seconds)
+        alerts = Alerts(
+            incidents.still_open(connection),
+            watches.summaries(connection),
+            incidents.unsent(connection),
+        )
+        return summary.status(connection, (), settings.worker.takeover_seconds), alerts
 
 
 def record(project: summary.ProjectStatus) -> dict[str, Any]:

@@ -2,7 +2,9 @@
 
 from .loading import SETTINGS_FILE, load_settings
 from .model import (
+    AlertSettings,
     BudgetSettings,
+    DriftSettings,
     LangfuseSettings,
     PhoenixSettings,
     Sampling,
@@ -14,7 +16,9 @@ from .state import STATE, make_state_folder
 __all__ = [
     "SETTINGS_FILE",
     "STATE",
+    "AlertSettings",
     "BudgetSettings",
+    "DriftSettings",
     "LangfuseSettings",
     "PhoenixSettings",
     "Sampling",

@@ -28,6 +28,9 @@ _VARIABLES = {
     "SPANJUDGE_DATABASE_URL": "database_url",
     "SPANJUDGE_LISTEN": "worker.listen",
     "SPANJUDGE_TOKEN": "worker.token",
+    "SPANJUDGE_WEBHOOK_URL": "alerts.webhook_url",
+    "SPANJUDGE_ALERT_URLS": "alerts.urls",
+    "SPANJUDGE_TRACE_LINK": "alerts.trace_link",
 }
 # The file is meant to be committed.
 _SECRETS = {
@@ -35,6 +38,8 @@ _SECRETS = {
     "langfuse.public_key": "LANGFUSE_PUBLIC_KEY",
     "langfuse.secret_key": "LANGFUSE_SECRET_KEY",
     "worker.token": "SPANJUDGE_TOKEN",
+    "alerts.webhook_url": "SPANJUDGE_WEBHOOK_URL",
+    "alerts.urls": "SPANJUDGE_ALERT_URLS",
 }
 
 

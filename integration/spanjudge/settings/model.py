@@ -1,5 +1,6 @@
 """The settings, their types and their defaults."""
 
+import re
 from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
@@ -16,6 +17,7 @@ from pydantic import (
 from spanjudge.evaluation.errors import unknown
 from spanjudge.evaluation.extraction import SpanMapping
 from spanjudge.evaluation.services import DEFAULT_MAX_CALLS, DEFAULT_MAX_TOKENS
+from spanjudge.stats.findings import DEFAULT_BUDGET
 
 
 def _names(value: Any) -> Any:
@@ -100,6 +102,46 @@ class Sampling(_Section):
     attributes: dict[str, str | bool | int | float] = Field(default_factory=dict)
 
 
+class DriftSettings(_Section):
+    false_alarms: float = Field(DEFAULT_BUDGET, gt=0, le=0.5)
+    """The chance of any false alarm among a project's streams in 10,000 steady turns, at most."""
+    floors: dict[str, Annotated[float, Field(gt=0, le=1)]] = Field(default_factory=dict)
+    anchors: int = Field(100, ge=0, le=1000)
+    anchor_hours: float = Field(24.0, gt=0, le=8760)
+    stall_minutes: float = Field(15.0, gt=0)
+    silence_minutes: float | None = Field(None, gt=0)
+    """Unset, it goes by the pauses in traffic seen so far."""
+
+
+def _web_address(url: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"https?://[^\s/?#]+\S*", url.get_secret_value().strip()):
+        raise ValueError("Write one address, starting with https:// or http://")
+    return url
+
+
+class AlertSettings(_Section):
+    webhook_url: Annotated[SecretStr, AfterValidator(_web_address)] | None = None
+    urls: SecretStr | None = None
+    """Apprise's, with spaces between them."""
+    include_text: bool = False
+    trace_link: str | None = Field(None, pattern=r"^https?://\S*\{trace_id\}\S*$")
+
+    @property
+    def addresses(self) -> dict[str, str]:
+        """Each channel's secret address, under a name that may be stored and logged."""
+        given = self.urls.get_secret_value().strip() if self.urls else ""
+        urls = filter(None, re.split(r"[\s,]+(?=\w+://)", given))
+        named = {f"apprise {number}": url for number, url in enumerate(urls, 1)}
+        webhook = (
+            {"webhook": self.webhook_url.get_secret_value().strip()} if self.webhook_url else {}
+        )
+        return webhook | named
+
+    @property
+    def channels(self) -> list[str]:
+        return list(self.addresses)
+
+
 class Settings(_Section):
     projects: Names = Field(("default",), min_length=1)
     evaluators: Names = Field(("local",), min_length=1)
@@ -114,6 +156,8 @@ class Settings(_Section):
     langfuse: LangfuseSettings = LangfuseSettings()
     worker: WorkerSettings = WorkerSettings()
     budget: BudgetSettings = BudgetSettings()
+    drift: DriftSettings = DriftSettings()
+    alerts: AlertSettings = AlertSettings()
     mapping: SpanMapping = SpanMapping()
 
     @model_validator(mode="after")

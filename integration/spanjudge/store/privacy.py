@@ -7,6 +7,7 @@ from itertools import islice
 from sqlalchemy import Connection, delete, select, union, update
 
 from .database import Database
+from .drift_schema import anchors
 from .schema import (
     feedback,
     jobs,
@@ -26,8 +27,9 @@ _PAGE = 1000
 def expire(connection: Connection, days: float) -> int:
     """Clear one page of old text. Returns how many turns that was; call again until 0."""
     cutoff = time.time() - days * 86_400
+    anchored = select(anchors).filter_by(turn_id=turns.c.id, kept=True).exists()
     old = connection.scalars(
-        select(turns.c.id).where(turns.c.text_since < cutoff, ~turns.c.kept).limit(_PAGE)
+        select(turns.c.id).where(turns.c.text_since < cutoff, ~turns.c.kept, ~anchored).limit(_PAGE)
     ).all()
     _clear_turns(connection, old)
     connection.execute(delete(replies).where(replies.c.stored_at < cutoff))
@@ -96,6 +98,7 @@ def _clear_turns(connection: Connection, ids: Collection[int]) -> None:
     connection.execute(
         update(turns).where(turns.c.id.in_(ids)).values(content=None, text_since=None, kept=False)
     )
+    connection.execute(delete(anchors).where(anchors.c.turn_id.in_(ids)))
     connection.execute(delete(questions).where(questions.c.turn_id.in_(ids)))
     connection.execute(
         update(labels).where(labels.c.turn_id.in_(ids)).values(category=None, comment=None)

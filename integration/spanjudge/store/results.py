@@ -13,6 +13,7 @@ from spanjudge.evaluation import Claim, Failed, Outcome, Score, Skipped, Turn
 from spanjudge.evaluation.diagnosis import Cause, diagnose
 from spanjudge.evaluation.results import Judgement, outcome_fields
 
+from . import observations
 from .database import upsert
 from .schema import JobState, deliveries, jobs, results, traces, turns
 
@@ -31,7 +32,8 @@ def record(connection: Connection, finished: Sequence[Finished], sinks: Sequence
     open_jobs = {
         row.id: row
         for row in connection.execute(
-            select(jobs, turns.c.time, turns.c.content.is_(None).label("cleared"))
+            select(jobs, turns.c.time, turns.c.environment, turns.c.session)
+            .add_columns(turns.c.content.is_(None).label("cleared"))
             .join(turns)
             .where(jobs.c.id.in_([each.job_id for each in finished]))
             .where(jobs.c.state != JobState.DONE)
@@ -77,6 +79,9 @@ def record(connection: Connection, finished: Sequence[Finished], sinks: Sequence
             | _diagnosis(connection, open_jobs[job_id], each.judgement)
             for job_id, each in accepted.items()
         ],
+    )
+    observations.add(
+        connection, [(open_jobs[job], each.judgement) for job, each in accepted.items()]
     )
     if sinks:
         connection.execute(

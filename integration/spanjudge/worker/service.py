@@ -34,6 +34,7 @@ from .listener import address, listening
 from .logs import log
 from .loops import Loop
 from .sources import Follower
+from .watching import Watcher
 
 _STOP_SECONDS = 8
 """How long a stop waits for the judge calls under way, which would otherwise be bought again."""
@@ -65,6 +66,7 @@ class Worker:
             for source in backends.tailed
         }
         self.loops: dict[str, Loop] = {}
+        self._watcher = Watcher(settings, database, evaluators, worker, lambda: self.projects)
         recorder = Recorder(database, self.intake.sinks, partial(self._wake, "delivery"))
         suspects = asyncio.Lock()
         self._desks = {
@@ -90,6 +92,8 @@ class Worker:
                     )
                     log(logging.INFO, "started", message, worker=self._id, evaluators=versions)
                     yield
+                    if once:
+                        await self._watcher.finish()
             finally:
                 await self._stop(tasks)
 
@@ -109,6 +113,7 @@ class Worker:
             desk.on_room = loops[-1].wake
         for sink in self.backends.sinks:
             loops.append(Loop(f"delivery {sink.name}", partial(self._deliver, sink), 0.5))
+        loops += [] if once else self._watcher.loops()
         self.loops = {loop.name: loop for loop in loops}
 
     async def _follow(self, follower: Follower, once: bool) -> bool:

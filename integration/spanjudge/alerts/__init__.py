@@ -1,0 +1,1 @@
+"""Telling people about incidents: the words, and the channels that carry them."""
