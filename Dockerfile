@@ -15,7 +15,7 @@ USER spanjudge
 CMD ["uvicorn", "fastapi_streaming:app", "--host", "0.0.0.0", "--port", "8000"]
 
 FROM base AS worker
-ARG EXTRAS=local,llm,postgres
+ARG EXTRAS=langfuse,llm,local,postgres
 RUN pip install "/src[$EXTRAS]"
 USER spanjudge
 # Made here, so that the volume for the models belongs to this user.

@@ -91,6 +91,9 @@ services:
       PHOENIX_COLLECTOR_ENDPOINT: http://phoenix:6006
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
+      LANGFUSE_BASE_URL:
+      LANGFUSE_PUBLIC_KEY:
+      LANGFUSE_SECRET_KEY:
     volumes: ["models:/home/spanjudge/.cache"]
     healthcheck:
       <<: *check
@@ -109,6 +112,9 @@ services:
       OPENAI_API_KEY: ${OPENAI_API_KEY:-unset}
       OPENAI_BASE_URL:
       OPENAI_MODEL:
+      LANGFUSE_BASE_URL:
+      LANGFUSE_PUBLIC_KEY:
+      LANGFUSE_SECRET_KEY:
     healthcheck:
       <<: *check
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/openapi.json')"]

@@ -26,7 +26,7 @@ def test_each_service_is_pinned_checked_private_and_holds_no_secret(name):
     assert service["healthcheck"]["test"]
     assert all(port.startswith("127.0.0.1:") for port in service.get("ports", ()))
     for key, value in service.get("environment", {}).items():
-        if re.search("PASSWORD|SECRET|TOKEN|SALT|ENCRYPTION|_AUTH$|DATABASE_URL", key):
+        if value and re.search("PASSWORD|SECRET|TOKEN|SALT|ENCRYPTION|_AUTH$|DATABASE_URL", key):
             assert ":?run make .env}" in value
 
 

@@ -74,6 +74,11 @@ def test_a_workers_traces_are_explained_and_found_with_no_backend(
     [told] = spanjudge.json("explain", beyond.trace_id[:10])
     assert (told["cause"], told["unsupported_claims"]) == ("beyond_contexts", [INVENTED])
     assert [(c["relevance"], c["used"]) for c in told["contexts"]] == [(0.1, False), (0.9, True)]
+    assert [(s["kind"], s["seconds"], s["prompt_tokens"]) for s in told["steps"]] == [
+        ("chain", 0.3, None),
+        ("retriever", 0.09, None),
+        ("llm", 0.18, 120),
+    ]
     [told] = spanjudge.json("explain", lost.trace_id)
     assert (told["cause"], told["unsupported_claims"]) == ("useful_document_lost", [])
     assert [(each["text"], each["relevance"]) for each in told["dropped"]] == [(TRUE, 0.9)]
@@ -133,11 +138,6 @@ def test_a_trace_judged_on_the_spot_counts_only_once_a_sample_picks_it(
         {"lenient": "fine", "words": "beyond_contexts"},
         ["faithfulness"],
     )
-    assert [(s["kind"], s["seconds"], s["prompt_tokens"]) for s in told["steps"]] == [
-        ("chain", 0.3, None),
-        ("retriever", 0.09, None),
-        ("llm", 0.18, 120),
-    ]
     assert told["links"] == {"phoenix": f"{phoenix.url}/redirects/traces/{trace.trace_id}"}
     [status] = spanjudge.json("status")
     assert (status["metrics"], status["causes"], status["undelivered"]) == ([], {}, 0)

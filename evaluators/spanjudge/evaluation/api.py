@@ -6,9 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .custom import CustomEvaluator
 from .errors import InputError, needs_extra
-from .interface import Evaluator
 from .outcomes import Failed
 from .registry import Definitions, EvaluatorSpec, build_evaluators
 from .results import Judgement, tally, unjudged
@@ -80,9 +78,8 @@ def evaluate(
     `options` holds evaluators' options by name, as the `[evaluator.NAME]` settings do.
     """
     loaded = _load(turns)
-    single = isinstance(evaluators, str | Evaluator | CustomEvaluator)
     built = build_evaluators(
-        [evaluators] if single else evaluators,  # type: ignore[arg-type]
+        [evaluators] if isinstance(evaluators, EvaluatorSpec) else evaluators,
         [metrics] if isinstance(metrics, str) else metrics,
         Services(budget=RunBudget(max_calls, max_tokens)),
         options,
@@ -104,7 +101,7 @@ def _load(given: Any) -> "Loaded":
         return turns_from_rows(given.to_dict("records"))
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         raise InputError("Pass a list of turns or of dicts, or a DataFrame.")
-    items = [given] if isinstance(given, Turn) else list(given)
+    items: list[Any] = [given] if isinstance(given, Turn) else list(given)
     if all(isinstance(item, Turn) for item in items):
         numbered = enumerate(items, 1)
         return Loaded([t if t.id else t.model_copy(update={"id": str(n)}) for n, t in numbered], [])

@@ -10,7 +10,7 @@ from spanjudge.evaluation.errors import InputError, unknown
 from spanjudge.evaluation.turn import storable
 from spanjudge.settings import load_settings
 from spanjudge.store import search
-from spanjudge.store.database import Database, store_exists
+from spanjudge.store.database import open_existing
 
 from .output import brief, emit, say
 
@@ -27,10 +27,7 @@ def find_turns(
     words = [storable(word) for given in words for word in given.split()]
     if len(words) > _MOST_WORDS or any(len(word) > _LONGEST_WORD for word in words):
         raise InputError(f"Give at most {_MOST_WORDS} words of {_LONGEST_WORD:,} characters.")
-    settings = load_settings()
-    if not store_exists(settings):
-        raise InputError("There is no store here. Run this in the worker's folder.")
-    with closing(Database(settings)) as database, database.reading() as connection:
+    with closing(open_existing(load_settings())) as database, database.reading() as connection:
         if words:
             hits = search.by_words(connection, words, cause, projects, limit)
         elif cause:

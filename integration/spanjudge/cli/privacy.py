@@ -6,7 +6,7 @@ from contextlib import closing
 from spanjudge.evaluation.errors import InputError
 from spanjudge.settings import load_settings
 from spanjudge.store import privacy
-from spanjudge.store.database import Database, store_exists
+from spanjudge.store.database import open_existing
 
 from .output import emit, say
 
@@ -14,7 +14,7 @@ from .output import emit, say
 def erase_text(user: str | None, trace_id: str | None, as_json: bool) -> None:
     if bool(user) == bool(trace_id):
         raise InputError("Name either --user or --trace.")
-    with closing(_open()) as database:
+    with closing(open_existing(load_settings())) as database:
         traces = privacy.erase(database, user=user, trace_id=trace_id and trace_id.strip().lower())
     if as_json:
         emit({"erased_traces": traces})
@@ -25,7 +25,7 @@ def erase_text(user: str | None, trace_id: str | None, as_json: bool) -> None:
 
 
 def keep_text(trace_ids: Sequence[str], kept: bool, as_json: bool) -> None:
-    with closing(_open()) as database, database.writing() as connection:
+    with closing(open_existing(load_settings())) as database, database.writing() as connection:
         for trace_id in trace_ids:
             if not privacy.keep(connection, [trace_id.strip().lower()], kept):
                 raise InputError(f"The store has no turn with text in trace {trace_id}.")
@@ -33,10 +33,3 @@ def keep_text(trace_ids: Sequence[str], kept: bool, as_json: bool) -> None:
         emit({"traces": len(trace_ids), "kept": kept})
     else:
         say(f"The text of {len(trace_ids):,} traces {'is kept' if kept else 'can expire again'}.")
-
-
-def _open() -> Database:
-    settings = load_settings()
-    if not store_exists(settings):
-        raise InputError("There is no store here. Run this in the worker's folder.")
-    return Database(settings)

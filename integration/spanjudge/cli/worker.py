@@ -1,12 +1,9 @@
 """`spanjudge worker`."""
 
 import asyncio
-import re
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
 from typing import Any
 
 from spanjudge.evaluation import Failed, Score
@@ -18,10 +15,9 @@ from spanjudge.worker.runs import drain, follow_run, start_run
 from spanjudge.worker.service import open_worker
 from spanjudge.worker.sources import BackfillRequest
 
+from .moments import moment
 from .output import brief, emit, progress_bars
 from .status import show_status
-
-_UNITS = {"seconds": 1, "minutes": 60, "mins": 60, "hours": 3600, "days": 86_400, "weeks": 604_800}
 
 
 def work(
@@ -35,7 +31,7 @@ def work(
     settings = load_settings(options)
     if replace and since is None:
         raise InputError("--replace needs --since, to say which traces to judge again.")
-    backfill = None if since is None else BackfillRequest(_moment(since), since, replace)
+    backfill = None if since is None else BackfillRequest(moment(since), since, replace)
     scored, failure = False, None
 
     def on_judgement(judgement: Judgement) -> None:
@@ -64,23 +60,3 @@ def work(
         show_status([], as_json=False)
     if failure and not scored:
         raise UnavailableError(f"Nothing could be judged. {brief(failure.reason)}")
-
-
-def _moment(wording: str) -> float:
-    text = wording.strip().lower()
-    if text == "all":
-        return 0.0
-    if ago := re.fullmatch(r"(\d+(?:\.\d+)?) *([a-z]+)(?: ago)?", text):
-        for unit, seconds in _UNITS.items():
-            if unit.startswith(ago[2]):
-                return max(time.time() - float(ago[1]) * seconds, 0.0)
-    try:
-        moment = datetime.fromisoformat(wording.strip()).timestamp()  # local, unless it has a zone
-    except (ValueError, OverflowError):
-        raise InputError(
-            f"Cannot read --since {wording!r}. Write 30m, 2h, 7d, 2027-01-31, "
-            "2027-01-31T09:00Z or all."
-        ) from None
-    if moment > time.time():
-        raise InputError(f"--since {wording} lies in the future.")
-    return max(moment, 0.0)

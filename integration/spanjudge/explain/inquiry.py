@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
 
@@ -41,19 +41,8 @@ def explain(
             dossier = _from_backends(settings, store, reference, dossier, evaluators)
         if due := [e for e in dossier.entries if e.turn and _is_due(e, evaluators)]:
             _judge(settings, store(), due, evaluators, tell)
-    if dossier.entries and not dossier.steps and not dossier.erased:
-        dossier = _with_steps(settings, dossier)
     order = [*evaluators, *settings.evaluators]
     return account_of(dossier, order, links(settings, reference, dossier.trace_id))
-
-
-def _with_steps(settings: Settings, dossier: Dossier) -> Dossier:
-    """For a trace that was stored without its timings. They are not worth a wait."""
-    reading = asyncio.wait_for(fetch(settings, Reference(dossier.trace_id)), 0.3)
-    with suppress(UnavailableError, TimeoutError):
-        if fetched := asyncio.run(reading):
-            return replace(dossier, steps=timings.steps_of(fetched.spans))
-    return dossier
 
 
 def _stored(database: Database, start: str | None) -> Dossier | None:

@@ -2,18 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal
+from typing import Any
 
-from spanjudge.evaluation import Failed, Score, Skipped
-from spanjudge.evaluation.diagnosis import UNASKED_CODES, Cause
+from spanjudge.evaluation import Score
 from spanjudge.evaluation.outcomes import DEFAULT_THRESHOLD
-from spanjudge.evaluation.turn import storable
-from spanjudge.store.outbox import Rejection, Scores, Thumb
-from spanjudge.store.schema import Lane
+from spanjudge.store.outbox import Rejection, Scores, Thumb, is_verdict
 
-from .api import Phoenix, RejectedError
+from .api import Phoenix, Target
 
-Target = Literal["span", "document", "trace"]
 Annotation = dict[str, Any]
 
 
@@ -39,24 +35,9 @@ class PhoenixSink:
                 for delivery, group in writes[target].items()
                 if not (delivery in rejected and rejected[delivery].missing)
             ]
-            rejected |= await self._write(target, groups)
+            for delivery, error in (await self._phoenix.annotate(target, groups)).items():
+                rejected[delivery] = Rejection(str(error), missing=error.status == 404)
         return rejected
-
-    async def _write(
-        self, target: Target, groups: list[tuple[int, list[Annotation]]]
-    ) -> dict[int, Rejection]:
-        """Phoenix refuses a whole batch for one item, so halve it until that is found."""
-        if not groups:
-            return {}
-        try:
-            await self._phoenix.annotate(target, [each for _, group in groups for each in group])
-        except RejectedError as error:
-            if len(groups) == 1:
-                return {groups[0][0]: Rejection(str(error), missing=error.status == 404)}
-            half = len(groups) // 2
-            first = await self._write(target, groups[:half])
-            return first | await self._write(target, groups[half:])
-        return {}
 
     async def _scores_to_leave(self, items: Sequence[Scores | Thumb]) -> set[tuple[str, str]]:
         spans_by_project = defaultdict(list)
@@ -67,60 +48,28 @@ class PhoenixSink:
             (found["span_id"], found["name"])
             for project, span_ids in spans_by_project.items()
             for found in await self._phoenix.span_annotations(project, span_ids)
-            if _is_verdict(found["name"], found["result"] or {})
+            if is_verdict(found["name"], _said(found))
         }
 
 
-def _is_verdict(name: str, result: dict[str, Any]) -> bool:
-    if name.startswith("cause."):
-        return result.get("label") != Cause.UNCLEAR
-    return result.get("score") is not None
-
-
-def _name(metric: str, item: Scores) -> str:
-    # Phoenix averages by name, so hand-picked turns get a name of their own.
-    return f"{metric}.{item.evaluator}" + (".flagged" if item.lane == Lane.FLAGGED else "")
+def _said(annotation: dict[str, Any]) -> object:
+    result = annotation["result"] or {}
+    return result.get("label") if result.get("score") is None else result["score"]
 
 
 def _scores(item: Scores, standing: set[tuple[str, str]]) -> Iterator[tuple[Target, Annotation]]:
-    for metric, (version, outcome) in item.outcomes.items():
-        name = _name(metric, item)
-        if isinstance(outcome, Skipped) and outcome.code in UNASKED_CODES:
-            continue
-        if not item.overwrites and (item.span_id, name) in standing:
-            continue
-        metadata: dict[str, Any] = {"evaluator": item.evaluator, "version": version}
-        if item.models:
-            metadata["models"] = item.models
-        shared = {"name": name, "annotator_kind": item.kind}
-        result: dict[str, Any] = {"explanation": storable(outcome.reason) or None}
-        match outcome:
-            case Score():
-                result |= {"score": outcome.value, "label": "pass" if outcome.passed else "fail"}
-                if outcome.risk is not None:
-                    metadata["risk"] = outcome.risk
-                for index, span_id, position in item.documents:
-                    if index < len(outcome.context_scores):
-                        place = {"span_id": span_id, "document_position": position}
-                        verdict = _document(outcome.context_scores[index], metadata)
-                        yield "document", shared | place | verdict
-            case Skipped():
-                result["label"] = outcome.code if outcome.not_applicable else "skipped"
-            case Failed():
-                result["label"] = "error"
-        yield "span", shared | {"span_id": item.span_id, "result": result, "metadata": metadata}
-    name = _name("cause", item)
-    if item.cause and (item.overwrites or (item.span_id, name) not in standing):
-        yield (
-            "span",
-            {
-                "name": name,
-                "annotator_kind": item.kind,
-                "span_id": item.span_id,
-                "result": {"label": item.cause, "explanation": Cause(item.cause).explanation},
-                "metadata": {"evaluator": item.evaluator},
-            },
-        )
+    for entry in item.entries(standing):
+        shared = {"name": entry.name, "annotator_kind": item.kind}
+        result: dict[str, Any] = {"label": entry.label, "explanation": entry.explanation or None}
+        if isinstance(entry.outcome, Score):
+            result["score"] = entry.outcome.value
+            for index, span_id, position in item.documents:
+                if index < len(entry.outcome.context_scores):
+                    place = {"span_id": span_id, "document_position": position}
+                    verdict = _document(entry.outcome.context_scores[index], entry.metadata)
+                    yield "document", shared | place | verdict
+        own = {"span_id": item.span_id, "result": result, "metadata": entry.metadata}
+        yield "span", shared | own
 
 
 def _document(value: float, metadata: dict[str, Any]) -> Annotation:

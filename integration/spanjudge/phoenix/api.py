@@ -23,6 +23,7 @@ TESTED_VERSION = "20.26"
 PAGE = 500
 _IDS_PER_REQUEST = 100  # more would pass the 8 KB that proxies allow a URL
 
+Target = Literal["span", "document", "trace"]
 Params = list[tuple[str, str | int]]
 
 
@@ -103,11 +104,42 @@ class Phoenix:
     async def span_annotations(self, project: str, span_ids: Sequence[str]) -> list[dict[str, Any]]:
         return await self._by_ids(project, "span_annotations", "span_ids", span_ids)
 
+    async def trace_annotations(self, project: str, ids: Sequence[str]) -> list[dict[str, Any]]:
+        return await self._by_ids(project, "trace_annotations", "trace_ids", ids)
+
     async def annotate(
-        self, target: Literal["span", "document", "trace"], annotations: Sequence[dict[str, Any]]
+        self, target: Target, groups: Sequence[tuple[int, Sequence[dict[str, Any]]]]
+    ) -> dict[int, RejectedError]:
+        """Write numbered groups of annotations, each whole or not at all. Returns the refused.
+
+        Phoenix refuses a whole batch for one item, so a refused batch is halved until it is found.
+        """
+        data = [annotation for _, group in groups for annotation in group]
+        try:
+            if data:  # without `sync`, Phoenix answers 200 and may drop them later
+                await self._call(
+                    "POST", f"{target}_annotations", [("sync", "true")], {"data": data}
+                )
+        except RejectedError as error:
+            if len(groups) == 1:
+                return {groups[0][0]: error}
+            first = await self.annotate(target, groups[: len(groups) // 2])
+            return first | await self.annotate(target, groups[len(groups) // 2 :])
+        return {}
+
+    async def offer_labels(
+        self, project: str, names: Sequence[str], worst_first: Sequence[str]
     ) -> None:
-        """Write all or none. Without `sync`, Phoenix answers 200 and may drop them later."""
-        await self._call("POST", f"{target}_annotations", [("sync", "true")], {"data": annotations})
+        """Let a person choose these labels on a span's page. A name that exists keeps its own."""
+        known = {row["name"]: row["id"] for row in await self._all("annotation_configs", [])}
+        values = [{"label": label, "score": score} for score, label in enumerate(worst_first)]
+        config = {"type": "CATEGORICAL", "optimization_direction": "MAXIMIZE", "values": values}
+        route = await self._project_route(project)
+        for name in names if route else ():
+            if name not in known:
+                made = await self._call("POST", "annotation_configs", [], config | {"name": name})
+                known[name] = made["data"]["id"]
+            await self._call("PUT", f"{route}/annotation_configs/{known[name]}", [])
 
     async def _spans(self, project: str, query: Params) -> Page:
         route = await self._project_route(project)

@@ -35,6 +35,12 @@ def store_exists(settings: Settings) -> bool:
     return settings.database_url is not None or SQLITE_FILE.exists()
 
 
+def open_existing(settings: Settings) -> "Database":
+    if not store_exists(settings):
+        raise InputError("There is no store here. Run this in the worker's folder.")
+    return Database(settings)
+
+
 def upsert(connection: Connection, table: Table) -> "Insert":
     """An INSERT that can take ON CONFLICT, which both databases spell alike."""
     statement: Insert = import_module(f"sqlalchemy.dialects.{connection.dialect.name}").insert(

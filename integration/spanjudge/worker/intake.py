@@ -53,7 +53,7 @@ class Intake:
             if under_way:
                 self.receive(connection, project, groups.pop(trace_id))
         findings = [
-            turns.Finding(key, project, self._extract(key, groups[key]), supersedes=False)
+            turns.Finding(key, project, self._extract(key, groups[key]), False, groups[key])
             for key in inbox.register(connection, project, groups, keeps_spans=False)
         ]
         self._order(connection, turns.save(connection, findings), run)
@@ -70,7 +70,9 @@ class Intake:
                 plans.append((trace.trace_id, deadline, None))
                 continue
             found = self._extract(trace.trace_id, trace.spans)
-            findings.append(turns.Finding(trace.trace_id, trace.project, found, not trace.purged))
+            findings.append(
+                turns.Finding(trace.trace_id, trace.project, found, not trace.purged, trace.spans)
+            )
             finished = rooted and all(isinstance(item, Turn) for item in found)
             keep = _KEEP_JUDGED_SECONDS if finished else _KEEP_SKIPPED_SECONDS
             plans.append(

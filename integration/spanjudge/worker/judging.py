@@ -13,6 +13,7 @@ from spanjudge.evaluation.results import Judgement, outcome_status, unjudged
 from spanjudge.evaluation.runner import judge_turn
 from spanjudge.store import jobs, results
 from spanjudge.store.database import Database
+from spanjudge.store.grouping import GroupCommit
 from spanjudge.store.schema import JobState, Lane
 from spanjudge.store.spending import Charge, current_charge
 
@@ -33,20 +34,14 @@ class Recorder:
     """Stores results at once, in one transaction for all that finished together."""
 
     def __init__(self, database: Database, sinks: Sequence[str], on_stored: Callable[[], None]):
-        self._database = database
-        self._sinks = sinks
+        self._group: GroupCommit[results.Finished] = GroupCommit(
+            database, lambda connection, finished: results.record(connection, finished, sinks)
+        )
         self._on_stored = on_stored
-        self._unwritten: list[results.Finished] = []
-        self._writing = asyncio.Lock()
 
     async def record(self, finished: results.Finished) -> None:
-        self._unwritten.append(finished)
-        async with self._writing:
-            group, self._unwritten = self._unwritten, []
-            if not group:
-                return
-            await self._database.write_patiently(results.record, group, self._sinks)
-            self._on_stored()
+        await self._group.add(finished)
+        self._on_stored()
 
 
 class Desk:

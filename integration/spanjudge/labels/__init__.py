@@ -1,0 +1,1 @@
+"""People's verdicts on turns: choosing what they should label, and bringing their labels back."""
