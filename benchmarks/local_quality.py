@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from fit_local_judge import Faithfulness, reweighted
@@ -178,8 +179,8 @@ def screens(data: Data) -> None:
     def count(name, test, texts):
         row(name, len(texts), sum(map(test, texts)))
 
-    chats = data.mtrag()
-    # The people's own answers to unanswerable turns all decline. The models' often do not.
+    chats = data.mtrag() + replace(data, held_out=False).mtrag()
+    # On unanswerable turns people nearly always decline. The models often answer anyway.
     declining = [c for c in chats if c.kind == "UNANSWERABLE" and c.row["generator"] == "reference"]
     count(
         "Refusal: MTRAG, people on unanswerable turns",

@@ -25,7 +25,7 @@ SOURCE = (
     r"|third|three|other) ){0,2}"
     r"(?:contexts?|passages?|documents?|documentation|texts?|sources?|excerpts?|articles?"
     r"|information|knowledge base|search results)(?: \d{1,2}(?:(?:,| and| &|, and) \d{1,2}){0,5})?"
-    r"(?: (?:you (?:have )?)?(?:provided|given|available|above|supplied|I have))?"
+    r"(?: (?:you (?:have )?)?(?:provided|given|available|above|supplied|I have|I was given))?"
 )
 """How an English answer names its contexts."""
 
@@ -34,7 +34,7 @@ _CANNOT = r"(?:can ?not|can't|could not|couldn't|won't be able to|(?:un|not )abl
 _I = r"(?:I|we)(?:'m|'re| am| are| was| were)?(?: \w{1,12}ly| still| just)?"
 _FACTS = (
     r"(?:information|info|details?|answers?|mention|instructions|guidance|context|knowledge"
-    r"|specifics|explanation|indication|enough data)\b"
+    r"|specifics|explanation|indication|enough data|anything (?:about|on))\b"
 )
 _TELL = (
     r"(?:mention|specify|say|state|address|discuss|explain|describe|indicate|answer|tell)\b"
@@ -60,9 +60,12 @@ _DECLINES = _any_of(
     rf"(?:contain|provide|include|have|offer|give)|(?:contain|provide|give)s? no|lacks?) "
     rf"{_words(5)}{_FACTS}",
     rf"{SOURCE} (?:(?:is|are) (?:insufficient|not (?:enough|sufficient)|silent)|says? nothing)",
+    rf"(?:the )?(?:(?:provided|given|retrieved) \w{{1,12}}|contexts?|passages?|text) {_NOT} "
+    r"(?:contain|provide|include|give) (?:the|his|her|its|their) ",
+    rf"(?:it(?: is|'s) )?(?:not clear|unclear) from {SOURCE}|there isn't (?:any|enough) {_FACTS}",
     rf"(?:none of|nothing in|neither of) {SOURCE} (?:\w{{1,12}}ly )?"
     r"(?:mention|specif|say|state|address|discuss|explain|answer|contain|provide)",
-    r"(?:there(?: is|'s| are| was) )?(?:no|not enough|insufficient|isn't (?:enough|any)) "
+    r"(?:there(?: is|'s| are| was) )?(?:no|not enough|insufficient) "
     r"(?:(?:specific|relevant|such|clear|direct|explicit|further|sufficient) ){0,2}"
     r"(?:information|mention|context|answer)"
     rf"(?:$| (?:in|on|about|of|to|regarding|for|(?:is |was )?(?:{_TOLD}|made))\b)",
@@ -100,7 +103,7 @@ _SMALL_TALK = _any_of(
     r"(?:(?:I(?:'m| am) )?(?:so |very |really )?(?:sorry|afraid)|I apologi[sz]e|(?:my )?apologies)"
     r"(?: (?:for|about) (?:the|any|that) ?\w{0,20})?$",
     r"(?:on the other hand|in addition|additionally)$",
-    r"(?:unfortunately|sure(?: thing)?|certainly|of course|ok(?:ay)?|hello|hi(?: there)?|well"
+    r"(?:unfortunately|sure(?: thing)?|certainly|of course|ok(?:ay)?|hello|hi(?: there)?|hmm|well"
     r"|therefore|thus|so|however|in (?:summary|conclusion|short)|to summari[sz]e|that's it"
     r"|(?:great|good) question|you(?:'re| are) (?:very )?welcome"
     r"|good luck|stay safe|enjoy|no problem|have a \w{1,12} day|answer|note|as an AI.{0,30})$",
@@ -137,10 +140,11 @@ _REFERS = _any_of(
     r"bitte (?:wenden|kontaktieren|fragen)\D{0,80}$|(?:ti|le) consiglio di\D{0,80}$",
     r"(?:请|建议您?)(?:咨询|联系|查阅)\D{0,20}$",
 )
+_REGRETS = _any_of(r"^(?:(?:I(?:'m| am) )?(?:sorry|afraid)(?: that)?|unfortunately) ")
 _BREAK = re.compile(
     r"(?P<turn>[,;，；]? ?(?:\b(?:but|however|although|though|yet|because|except|aber|jedoch"
     r"|sondern|weil|ma|però|tuttavia)\b,?|但是?|不过|然而|因为|可是)"
-    r"|[;；:：—(（]| [-–] |, (?:as|since|so|therefore)\b| since(?= (?:the|it|they) ))"
+    r"|[;；:：—（]|\((?!(?-i:[A-Z]{2,8})\))| [-–] |, (?:as|since|so|therefore)\b| since(?= (?:the|it|they) ))"
     r"|[,，] ?(?:and\b)?| (?:and|und|e) ",
     re.IGNORECASE,
 )
@@ -189,7 +193,7 @@ def _clauses(sentence: str, declined: bool) -> Iterator[tuple[_Kind, int, int]]:
     starts = [0, *(each.end() for each in breaks)]
     ends = [*(each.start() for each in breaks), len(sentence)]
     texts = [sentence[start:end].strip(_TRIM) for start, end in zip(starts, ends, strict=True)]
-    declining = [len(text) <= _LONGEST_CLAUSE and bool(_DECLINES.match(text)) for text in texts]
+    declining = [len(text) <= _LONGEST_CLAUSE and _declines(text) for text in texts]
     in_refusal = False
     for index, text in enumerate(texts):
         if not text:
@@ -208,6 +212,10 @@ def _clauses(sentence: str, declined: bool) -> Iterator[tuple[_Kind, int, int]]:
             kind = "idle"
         in_refusal = in_refusal and kind != "asserts"
         yield kind, starts[index], ends[index]
+
+
+def _declines(clause: str) -> bool:
+    return _DECLINES.match(_REGRETS.sub("", clause)) is not None
 
 
 def _goes_on(clause: str, sentence: str, position: int) -> bool:
