@@ -13,7 +13,7 @@ import numpy as np
 from drift_detection import generators, line, table
 from drift_streams import failing, read_rows
 
-from spanjudge.stats.causes import Case, attribute
+from spanjudge.stats.causes import Case, attribute, lasting
 from spanjudge.stats.change import Detector
 from spanjudge.stats.findings import Change
 from spanjudge.stats.offsets import measure_offsets, moved_metric
@@ -90,7 +90,9 @@ def name_causes(cases: list[Case], rejudged: list[Case], gathered: int) -> tuple
     offsets = measure_offsets([c.scores for c in cases[:ANCHORS]], [c.scores for c in rejudged], {})
     moved = moved_metric(offsets, {metric: change})
     before = rejudged if moved else cases[: change.start][-1000:]
-    after = cases[change.start : max(change.index + 1, change.start + gathered)][-300:]
+    following = cases[change.index + 1 : change.start + gathered]
+    following = following[: lasting(metric, change, [case.scores for case in following])]
+    after = cases[change.start : change.index + 1][-300:] + following
     return attribute(metric, change, offsets, before, after).causes
 
 
@@ -237,8 +239,8 @@ def chatgpt(shared: Path, seed: int, runs: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, required=True)
-    parser.add_argument("--runs", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--runs", type=int, default=50)
+    parser.add_argument("--seed", type=int, default=8)
     parser.add_argument("--only", choices=["causes", "versions", "chatgpt"])
     options = parser.parse_args()
     if options.only in (None, "causes"):

@@ -86,10 +86,15 @@ def delays(seed: int, runs: int) -> None:
     table("Failure rate after 2,000 scores at 15%", *rules)
     rates = {f"+{points} points": np.full(6000, RATE + points / 100) for points in (5, 10, 20, 40)}
     rates["Decay of 1 point in 400 scores"] = RATE + np.arange(6000) / 40_000
+    rates |= {
+        f"{name}, continuous": rates[name] for name in ("+10 points", "+20 points", "+40 points")
+    }
     for name, rate in rates.items():
         found: dict[str, list[float]] = {rule: [] for rule in rules}
         for rng in generators(seed, name, runs):
             values = np.append(failing(rng, (BEFORE, RATE)), rng.random(len(rate)) >= rate)
+            if name.endswith("continuous"):
+                values = np.where(values, rng.beta(18, 2, len(values)), rng.beta(2, 8, len(values)))
             for rule, own in found.items():
                 alarms = rules[rule](values, None)
                 own.append(min(alarms[alarms >= BEFORE], default=np.inf) + 1 - BEFORE)
@@ -151,8 +156,8 @@ def speed(seed: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shared", type=Path, help="The folder whose data/ has recorded scores.")
-    parser.add_argument("--runs", type=int, default=400)
-    parser.add_argument("--seed", type=int, default=2027)
+    parser.add_argument("--runs", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=8)
     parser.add_argument("--only", choices=["steady", "delay", "speed"])
     options = parser.parse_args()
     if options.only in (None, "steady"):

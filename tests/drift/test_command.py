@@ -73,6 +73,12 @@ def test_any_scale(tmp_path, cells):
     ]
 
 
+def test_nanoseconds_and_a_metric_in_two_spellings(tmp_path):
+    rows = (f"{START + n}000000000,{v},{'Tone' if n % 2 else 'tone'}" for n, v in enumerate(FALL))
+    (alert,) = replay(write(tmp_path / "a.csv", "time,value,metric", *rows), 0.05).alerts
+    assert (alert.incident.metric, alert.incident.began) == ("tone", START + 200)
+
+
 def test_versions_are_not_pooled(tmp_path):
     rows = (f"{n},{value},local,v{value}" for n, value in enumerate(FALL))
     assert alerts(write(tmp_path / "a.csv", "time,value,evaluator,version", *rows)) == []

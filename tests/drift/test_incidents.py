@@ -157,6 +157,23 @@ async def test_a_cause_from_few_turns_is_revised_without_a_second_message(lab, s
     assert len(sink.received) == 1
 
 
+async def test_a_quick_rollback_does_not_blur_the_evidence(lab, sink):
+    await lab.serve(150, origin={"app_version": "1"})
+    lab.record(await lab.prepare(20, missed=1, origin={"app_version": "2"}))
+    await lab.serve(150, origin={"app_version": "1"})
+    assert sink.events == [("alert", "retrieval"), ("recovery", "retrieval")]
+    assert sink.received[0]["goes_with"][0]["share_after"] > 0.9
+
+
+async def test_a_lagging_worker_asks_the_judge_again(lab, sink):
+    await lab.serve(150, age=3600)
+    lab.options["drift"] = {"anchor_hours": 1e-9}
+    await lab.watch()
+    lab.options["drift"], lab.judge.harshness = {}, 0.6
+    await lab.serve(130, age=3000)
+    assert sink.events == [("alert", "judge")]
+
+
 async def test_accepting_makes_the_new_normal(lab, sink):
     await lab.serve(150)
     await lab.serve(150, invented=0.6)

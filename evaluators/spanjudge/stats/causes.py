@@ -117,14 +117,22 @@ def attribute(
     elif offset.may_explain(change):
         judge = f"The judge is not ruled out: {offset.n} anchor turns moved by {offset}."
     else:
-        judge = (
-            f"The judge is steady: {offset.n} anchor turns moved by {offset}, "
-            f"within its repeat noise of {offset.noise:.2f} a turn."
-        )
+        how = f"moved by {offset}, within a repeat noise of {offset.noise:.2f} a turn"
+        how = how if offset.noise >= 0.005 else "score as they did"
+        judge = f"The judge is steady: {offset.n} anchor turns {how}."
         return Attribution(app.causes, (judge, *app.evidence), app.suspects)
     # The other causes rest on the judge's word.
     causes = tuple(cause for cause in app.causes if cause == "traffic")
     return Attribution(causes, (judge, *app.evidence), app.suspects)
+
+
+def lasting(metric: str, change: Change, following: Sequence[Mapping[str, float]]) -> int:
+    """For how many of the turns after its alarm a change lasted, since a rollback would blur it."""
+    step = change.after.mean - change.before.mean
+    # Nearer the baseline than halfway, since an alarm overstates its change.
+    border = change.before.mean + step / 4
+    sides = [step * (scores.get(metric, border) - border) for scores in following]
+    return len(following) - int(np.cumsum([0, *sides])[::-1].argmax())
 
 
 def describe_move(metric: str, offset: Offset) -> str:

@@ -10,6 +10,7 @@ import numpy as np
 from .arrays import Array, Floats
 from .cuts import (
     COUNT,
+    best_split,
     by_cut,
     choose_cuts,
     empty_row,
@@ -24,19 +25,22 @@ from .cuts import (
 from .dependence import Dependence
 from .findings import DEFAULT_BUDGET, LEARNING, Change, Level
 from .offsets import translate
-from .windows import SHORTEST, still_needed, windows
+from .windows import still_needed, windows
 
 SETTLING = 1000
 """A change for the better that lasts this many scores becomes the baseline."""
 
 # Set by simulation: see benchmarks/drift_detection.py.
-_THRESHOLD = 6.6
-_LONG = 100
+_THRESHOLD = 7.15
+_LONG = 70
 """A window half as long gets twice as many tries, so below this length the threshold rises."""
 _KNOWN_PLACE = 4.2
 """A change that can start at only one place needs this much less."""
 _WORSE_SHARE = 0.85
 """Of the budget. The rest is for changes for the better."""
+_EVENNESS = 5.0
+_SPLIT_SHARE, _OTHERS_SHARE = 0.6, 0.3
+"""Of the budget, for the cut between poor and good and for all the others."""
 _YOUTH = 5000
 """From here on the threshold creeps up, so that the chance of ever alarming stays bounded."""
 _LEAST_BEFORE = 20
@@ -55,8 +59,14 @@ class _Departure:
     """1 for a fall."""
     cut: int
     size: float
-    """How far the share below that cut moved."""
+    """How far the share below that cut moved, at least."""
     normal: Floats
+
+    def measure(self, sums: Array, errors: float, dispersion: float) -> None:
+        """Raise `size` to what these scores show, less so many standard errors."""
+        share, error = share_and_error(sums, self.cut, dispersion)
+        gap = self.sign * float(share - share_and_error(self.normal, self.cut, dispersion)[0])
+        self.size = max(self.size, gap - errors * float(error), gap / 2.5)
 
 
 @dataclass
@@ -64,6 +74,8 @@ class _Track:
     """The running sums at some earlier places, and at the present."""
 
     cuts: Floats
+    split: int
+    """The cut between poor and good, at which most real changes show."""
     dependence: Dependence
     marks: Floats
     sums: Floats
@@ -160,7 +172,7 @@ class Detector:
         weight, below = by_cut(normal)
         dependence = Dependence.unknown(below / weight)
         dependence.dispersion = track.dependence.dispersion
-        successor._track = successor._new_track(cuts, dependence, normal)
+        successor._track = successor._new_track(new, cuts, dependence, normal)
         successor._track.suspect_start = True
         if keep_alarm and (departure := track.departure or track.ended):
             # The cut that held the same share, moved inwards if it could show no such change.
@@ -190,16 +202,18 @@ class Detector:
             cuts = choose_cuts(values)
             self.seen -= LEARNING
             dependence = Dependence.unknown((values[:, None] < cuts).mean(axis=0))
-            track = self._track = self._new_track(cuts, dependence, empty_row(cuts))
+            track = self._track = self._new_track(values, cuts, dependence, empty_row(cuts))
             _observe(track, self._recent)
             dependence.refresh(dependence.centre)
             self._extend(track, self._recent)
             self.seen += LEARNING
         return len(taken), None
 
-    def _new_track(self, cuts: Array, dependence: Dependence, base: Array) -> _Track:
+    def _new_track(self, values: Array, cuts: Array, dependence: Dependence, base: Array) -> _Track:
         marks, sums = np.array([float(self.seen)]), empty_row(cuts)[None]
-        return _Track(cuts, dependence, marks, sums, np.zeros(1), base, self.seen)
+        return _Track(
+            cuts, best_split(values, cuts), dependence, marks, sums, np.zeros(1), base, self.seen
+        )
 
     def _remember(self, scores: Array) -> None:
         self._recent = np.concatenate([self._recent.reshape(-1, 4), scores])[-LEARNING:]
@@ -249,7 +263,7 @@ class Detector:
         return len(scores), change
 
     def _first_shift(
-        self, track: _Track, thresholds: tuple[float, float]
+        self, track: _Track, thresholds: tuple[Array, Array]
     ) -> tuple[int, int, int] | None:
         """When a window first differs from all before it, the sign, and the cut that shows it."""
         starts, ends = windows(int(track.marks[0]), self.seen, int(track.marks[-1]))
@@ -258,11 +272,11 @@ class Detector:
         after = track.sums[ends - int(track.marks[-1]) - 1] - at_start
         dispersion = track.dependence.dispersion
         discount = _KNOWN_PLACE * (track.suspect_start and not track.departure)
-        ratios = evidence(before, after, (min(thresholds) - discount) * dispersion)
+        ratios = evidence(before, after, (thresholds[0].min() - discount) * dispersion)
         down, up = thresholds if self.higher_is_better else thresholds[::-1]
         pair, cut = np.nonzero(ratios)
         brevity = 1.5 * np.log(np.maximum(_LONG / by_cut(after[pair])[0][range(len(cut)), cut], 1))
-        needed = np.where(ratios[pair, cut] > 0, down, up) + brevity
+        needed = np.where(ratios[pair, cut] > 0, down[cut], up[cut]) + brevity
         needed -= (
             discount
             * (starts[pair] == track.born)
@@ -279,19 +293,20 @@ class Detector:
         return int(ends[pair[best]]), int(sign[best]), int(cut[best])
 
     def _shift(self, track: _Track, sign: int, cut: int) -> Change | None:
-        if track.departure and sign != track.departure.sign:
-            # The scores that showed the turn were picked for it, so only later ones confirm it.
-            _restart(track, self.seen, empty_row(track.cuts))
-            return None
         before, after = track.sums + track.base, track.sums[-1] - track.sums
         fit = sign * evidence(before, after, 0)[:, cut]
         best = np.where(self._is_real(track, sign, before, after), fit, -np.inf).argmax()
-        _restart(track, int(track.marks[best]), empty_row(track.cuts))
-        if track.departure:
-            return None
-        shares = [float(share_and_error(each[best], cut, 1)[0]) for each in (before, after)]
-        track.departure = _Departure(sign, cut, abs(shares[1] - shares[0]), before[best])
-        return self._change("alarm", track)
+        change, dispersion = None, track.dependence.dispersion
+        if departure := track.departure:
+            departure.measure(before[best], 1, dispersion)
+        else:
+            track.departure = _Departure(sign, cut, 0.0, before[best])
+            track.departure.measure(after[best], 2.5, dispersion)
+            _restart(track, int(track.marks[best]), empty_row(track.cuts))
+            change = self._change("alarm", track)
+        # The scores that showed a shift were picked for it, so only later ones tell where it led.
+        _restart(track, self.seen, empty_row(track.cuts))
+        return change
 
     def _first_ending(self, track: _Track) -> tuple[int, Literal["recovery", "settled"]] | None:
         """When the scores are first clearly nearer the baseline, and no longer differ from it."""
@@ -306,7 +321,7 @@ class Detector:
         ends = (track.cuts[0], track.cuts[-1])
         doubt = np.hypot(*(mean_error(each, ends, dispersion)[1] for each in (sums, normal)))
         back = (
-            (gap + 2.5 * error < departure.size / 2)
+            (gap + 2.8 * error < departure.size / 2)
             & (gap < 2 * np.hypot(error, usual_error))
             & (
                 departure.sign * (mean_of(normal) - mean_of(sums))
@@ -345,9 +360,7 @@ class Detector:
 
     def _is_real(self, track: _Track, sign: int | Array, before: Array, after: Array) -> Array:
         moved = sign * (mean_of(before) - mean_of(after)) > self._least_move(track)
-        real: Array = (
-            moved & (before[:, COUNT] >= _LEAST_BEFORE) & (after[:, COUNT] > SHORTEST - 0.5)
-        )
+        real: Array = moved & (before[:, COUNT] >= _LEAST_BEFORE)
         return real
 
     def _is_worse(self, departure: _Departure) -> bool:
@@ -375,11 +388,16 @@ class Detector:
         return level_of(sums, (low, high), self._track.dependence.dispersion if self._track else 1)
 
 
-def _thresholds(track: _Track, age: int, budget: float) -> tuple[float, float]:
-    """For a change for the worse, and for the better."""
+def _thresholds(track: _Track, age: int, budget: float) -> tuple[Array, Array]:
+    """By cut, for a change for the worse, and for the better."""
     centre = track.dependence.centre
-    cuts = max(len(np.unique(centre[(centre > 0) & (centre < 1)])), 1)
-    common = _THRESHOLD + math.log(cuts / budget) + 1.5 * math.log(max(age / _YOUTH, 1))
+    shares = np.ones(len(centre))
+    if (others := len(np.unique(centre[(centre > 0) & (centre < 1)])) - 1) > 0:
+        shares *= _OTHERS_SHARE / others
+        shares[track.split] = _SPLIT_SHARE
+    common = _THRESHOLD - np.log(budget * shares) + 1.5 * math.log(max(age / _YOUTH, 1))
+    # Even counts move in finer steps than rare ones, and so cross a threshold more often.
+    common += _EVENNESS * np.maximum(centre * (1 - centre) - 0.14, 0)
     # While the stream is young, dependence among its scores may not have shown yet.
     common += math.log(max(4 * LEARNING / max(age, LEARNING), 1))
     worse, better = (common - math.log(share) for share in (_WORSE_SHARE, 1 - _WORSE_SHARE))

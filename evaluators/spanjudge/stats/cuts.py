@@ -23,12 +23,19 @@ def choose_cuts(values: Array) -> Array:
     gaps = np.arange(len(distinct) - 1)
     if len(gaps) > len(_QUANTILES):
         share = np.cumsum(counts)[:-1] / len(values)
-        excess = np.cumsum((distinct - values.mean()) * counts)[:-1]
-        split = np.argmax(excess**2 / (share * (1 - share)))
+        split = best_split(values, distinct[1:])
         nearest = np.abs(share[:, None] - np.array(_QUANTILES)).argmin(axis=0)
         gaps = np.union1d(nearest, [split])
     inner = (distinct[gaps] + distinct[gaps + 1]) / 2
     return np.concatenate([distinct[:1], inner, np.nextafter(distinct[-1:], np.inf)])
+
+
+def best_split(values: Array, cuts: Array) -> int:
+    """The cut that best parts poor scores from good ones (Otsu's criterion)."""
+    below = values[:, None] < cuts
+    share = below.mean(axis=0)
+    excess = (values - values.mean()) @ below
+    return int(np.argmax(excess**2 / np.maximum(share * (1 - share), 1e-3)))
 
 
 def rows_of(values: Array, weight: Array, weights: Array, below: Array) -> Array:

@@ -45,6 +45,7 @@ def chance_of_same_traffic(matrix: Array, later: Array) -> float:
     """A permutation test of how far some terms have surged among the later questions."""
     if later.all() or not later.any():
         return 1.0
+    matrix = matrix[:, matrix.sum(axis=0) > 1]
     rng = np.random.default_rng(0)
     splits = np.vstack([later, rng.permuted(np.tile(later, (_SHUFFLES, 1)), axis=1)])
     surges = _surges(splits.astype(np.float32) @ matrix, matrix.sum(axis=0), later.mean())

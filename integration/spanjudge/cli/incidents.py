@@ -41,9 +41,11 @@ class Alerts:
             for metric, stream in summary.streams.items():
                 needed = f" ({stream.lacking} more scores)" if stream.lacking else ""
                 states.setdefault(stream.state, []).append(metric + needed)
-            if states:
-                told = "; ".join(f"{state}: {', '.join(names)}" for state, names in states.items())
-                say(f"Drift, {key._replace(project='')}: {told}")
+            steady = states.pop("steady", [])
+            told = [f"{state}: {', '.join(names)}" for state, names in states.items()]
+            told += [f"{'the rest' if told else 'all streams'} steady"] if steady else []
+            if told:
+                say(f"Drift ({key._replace(project='')}): {'; '.join(told)}")
         self._show_open(project)
 
     def show_shared(self) -> None:

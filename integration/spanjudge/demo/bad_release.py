@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, count, islice
 
 from spanjudge.evaluation.errors import InputError
 from spanjudge.evaluation.results import Judgement
@@ -103,8 +104,9 @@ class BadRelease:
 
     def _batches(self, questions: Sequence[str]) -> Iterator[list[str]]:
         users = random.Random(0)
+        rounds = chain.from_iterable(users.sample(questions, len(questions)) for _ in count())
         while True:
-            yield users.choices(questions, k=_BATCH)
+            yield list(islice(rounds, _BATCH))
 
     def _has_learned(self) -> bool:
         with self._loop.database.reading() as connection:

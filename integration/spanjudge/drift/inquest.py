@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from spanjudge.stats.causes import attribute
+from spanjudge.stats.causes import attribute, lasting
 from spanjudge.stats.findings import Attribution, Change
 from spanjudge.store import anchors, incidents, observations
 from spanjudge.store.observations import Key, Scored
@@ -29,7 +29,7 @@ class Inquest:
         self, metric: str, change: Change, rescored: Sequence[Scored] | None = None
     ) -> tuple[Attribution, list[str]]:
         """With example traces. `rescored` are the anchors under a judge that has moved."""
-        watch, after = self.watch, self.after(change)
+        watch, after = self.watch, self.after(metric, change)
         before: list[Scored] = []
         if rescored is None:
             since = max(watch.judge_since, incidents.last_closed_at(self.connection, self.key))
@@ -40,17 +40,17 @@ class Inquest:
         cases = (list(map(case_of, turns)) for turns in (before, after))
         found = attribute(metric, change, watch.offsets, *cases)
         if len(after) < ENOUGH / 2:
-            caveat = (
-                f"This rests on {len(after)} turns. `spanjudge drift` revises it after {ENOUGH}."
+            found = replace(
+                found, evidence=(*found.evidence, f"This rests on only {len(after)} turns.")
             )
-            found = replace(found, evidence=(*found.evidence, caveat))
         return found, examples(after, metric, change.direction)
 
-    def after(self, change: Change) -> list[Scored]:
+    def after(self, metric: str, change: Change) -> list[Scored]:
         """The turns that raised the alarm, and if they are few, those that have followed."""
         alarm = math.nextafter(change.time, math.inf)
         found = self._between(change.began, alarm, _AFTER)
-        return found + self._between(alarm, math.inf, max(ENOUGH - len(found), 0), latest=False)
+        following = self._between(alarm, math.inf, max(ENOUGH - len(found), 0), latest=False)
+        return found + following[: lasting(metric, change, [each.scores for each in following])]
 
     def has_enough(self, change: Change) -> bool:
         return observations.arrivals(self.connection, self.key, change.began)[0] >= ENOUGH

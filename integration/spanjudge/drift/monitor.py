@@ -39,7 +39,7 @@ class Monitor:
         return sorted(waiting)
 
     def advance(self, connection: Connection, key: Key) -> bool:
-        """One transaction, which takes a page of scores. Returns whether there were any."""
+        """One transaction, which takes a page of scores. Returns whether more are ready."""
         watches.lock(connection)
         watch, page = Watch.load(connection, key), observations.next_page(connection, key)
         watch = watch or (Watch(Summary(version=page[0].version)) if page else None)
@@ -65,7 +65,7 @@ class Monitor:
         elif not watch.check and due_at and due_at <= time.time():
             watch.check = Check("schedule", watch.summary.version)
         watch.save(connection, key, self.settings)
-        return bool(taken)
+        return not watch.check and (taken < len(page) or taken == observations.PAGE)
 
     def _collect_anchors(
         self, connection: Connection, key: Key, watch: Watch, rows: Sequence[Row[Any]]
@@ -73,7 +73,7 @@ class Monitor:
         if any(stream.alarmed for stream in watch.summary.streams.values()):
             began = min((change.began for _, change in watch.pending), default=0.0)
             rows = [row for row in rows if row.time < began]
-        usable = [row for row in rows if row.scores.keys() - {REFUSAL_RATE}]
+        usable = [row for row in rows if _is_judged(row)]
         anchors.top_up(connection, key, usable, self.settings.anchors)
         if watch.summary.learned:
             anchors.keep(connection, key)
@@ -86,14 +86,10 @@ def _take(
     rows: list[Row[Any]] = []
     summary = watch.summary
     for taken, row in enumerate(page):
-        if not row.scores.keys() - {
-            REFUSAL_RATE
-        }:  # whatever the version, it shows the judge's health
+        if not _is_judged(row):  # whatever its version, it shows the judge's health
             rows.append(row)
             continue
-        if (retired_at := watch.retired.get(row.version)) and row.judged_at < max(
-            retired_at, summary.last_at + _ROLLOUT_SECONDS
-        ):
+        if _is_leftover(watch, row):
             continue
         check = _check_before(watch, row)
         if check and rows:  # they may raise an alarm, which comes first
@@ -107,6 +103,19 @@ def _take(
             watch.switch_to(row.version)
         rows.append(row)
     return len(page), rows
+
+
+def _is_judged(row: Row[Any]) -> bool:
+    return bool(row.scores.keys() - {REFUSAL_RATE})
+
+
+def _is_leftover(watch: Watch, row: Row[Any]) -> bool:
+    """From a former version, and no sign that it is back."""
+    if row.version == watch.summary.version or row.version not in watch.retired:
+        return False
+    return bool(
+        row.judged_at < max(watch.retired[row.version], watch.summary.last_at + _ROLLOUT_SECONDS)
+    )
 
 
 def _check_before(watch: Watch, row: Row[Any]) -> Check | None:

@@ -2,6 +2,7 @@
 
 import gc
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -118,10 +119,12 @@ def _read(path: Path, result: Replay) -> dict[tuple[Key, str, str], list[_Score]
         )
     if len(streams) > _STREAMS:
         raise InputError(f"{path} names {len(streams):,} streams; the limit is {_STREAMS:,}.")
-    return {
-        (Key(evaluator, project, environment), version, metric or "value"): scores
-        for (evaluator, project, environment, version, metric), scores in streams.items()
-    }
+    merged: dict[tuple[Key, str, str], list[_Score]] = defaultdict(list)
+    spellings: dict[str, str] = {}
+    for (evaluator, project, environment, version, metric), scores in streams.items():
+        name = spellings.setdefault(unicodedata.normalize("NFKC", metric).casefold(), metric)
+        merged[Key(evaluator, project, environment), version, name or "value"] += scores
+    return merged
 
 
 def _name(cell: Any) -> str:
@@ -144,6 +147,11 @@ def _value(cell: Any) -> float | None:
 def _time(cell: Any) -> float:
     if _PLAIN_NUMBER.fullmatch(text := _name(cell)):
         return float(text)
+    if text.isdecimal() and len(text) in (
+        16,
+        19,
+    ):  # micro- or nanoseconds, as trace stores have them
+        return int(text[:16]) / 1e6
     if not (time := to_time(text)):
         raise InputError("it has no time.")
     return time.timestamp()

@@ -30,11 +30,11 @@ _BUDGET_SHARE = 0.1
 
 
 def needs_anchors(watch: Watch, version: str) -> bool:
-    """False when the last check came after all the changes that wait for one."""
+    """False when the last check began after every score behind the waiting changes was given."""
     checked_at = watch.summary.anchors_checked_at
     if not watch.pending or version != watch.summary.version or checked_at is None:
         return True
-    return any(change.time > checked_at for _, change in watch.pending)
+    return watch.summary.last_at > checked_at
 
 
 def turns_to_rejudge(connection: Connection, key: Key, watch: Watch, version: str) -> list[Scored]:
@@ -202,7 +202,7 @@ class _Verdict:
             before=alarm.before if alarm else offset.before,
             after=alarm.after if alarm else offset.after,
         )
-        shown = self.inquest.after(alarm) if alarm else rejudged.new
+        shown = self.inquest.after(metric, alarm) if alarm else rejudged.new
         self.ledger.announce(
             "judge",
             metric=metric,

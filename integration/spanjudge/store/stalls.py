@@ -24,10 +24,12 @@ def waiting_since(connection: Connection, project: str, evaluator: str) -> float
 def undelivered_since(connection: Connection, project: str) -> float | None:
     """Leaves out scores that only wait for their span, and those of a backfill."""
     since: float | None = connection.scalar(
-        select(func.min(jobs.c.done_at))
+        select(jobs.c.done_at)
         .join_from(deliveries, jobs)
         .where(deliveries.c.project == project, jobs.c.run == "")
         .where(deliveries.c.due_at.is_not(None), deliveries.c.missing_since.is_(None))
+        .order_by(deliveries.c.id)
+        .limit(1)
     )
     return since
 
