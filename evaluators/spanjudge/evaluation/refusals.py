@@ -144,7 +144,8 @@ _REGRETS = _any_of(r"^(?:(?:I(?:'m| am) )?(?:sorry|afraid)(?: that)?|unfortunate
 _BREAK = re.compile(
     r"(?P<turn>[,;，；]? ?(?:\b(?:but|however|although|though|yet|because|except|aber|jedoch"
     r"|sondern|weil|ma|però|tuttavia)\b,?|但是?|不过|然而|因为|可是)"
-    r"|[;；:：—（]|\((?!(?-i:[A-Z]{2,8})\))| [-–] |, (?:as|since|so|therefore)\b| since(?= (?:the|it|they) ))"
+    r"|[;；:：—（]|\((?!(?-i:[A-Z]{2,8})\))"
+    r"| [-–] |, (?:as|since|so|therefore)\b| since(?= (?:the|it|they) ))"
     r"|[,，] ?(?:and\b)?| (?:and|und|e) ",
     re.IGNORECASE,
 )
