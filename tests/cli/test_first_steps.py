@@ -11,7 +11,8 @@ from alembic.migration import MigrationContext
 from spanjudge.processes import free_port
 from spanjudge.settings import Settings
 from spanjudge.store.database import Database
-from spanjudge.store.schema import REVISION, metadata
+from spanjudge.store.drift_schema import metadata
+from spanjudge.store.schema import REVISION
 from support.rag_traces import rag_trace
 
 
