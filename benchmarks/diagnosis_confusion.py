@@ -13,7 +13,7 @@ from local_memo import parse_remembering
 
 from spanjudge.evaluation import Turn, evaluate
 from spanjudge.evaluation.diagnosis import Cause
-from spanjudge.judges.sentences import split_sentences
+from spanjudge.evaluation.sentences import split_sentences
 
 EXPECTED = {
     "none": Cause.FINE,

@@ -16,8 +16,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from spanjudge.evaluation import Message, Turn
+from spanjudge.evaluation.sentences import split_sentences
 from spanjudge.judges.claims import split_claims
-from spanjudge.judges.sentences import split_sentences
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 import json
 import signal
+import subprocess
 
 import pytest
 from google.protobuf.json_format import MessageToJson
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from support.fake_judge import FakeJudge
-from support.folder import PROBE, eventually
+from support.folder import COMMAND, PROBE, eventually
 from support.rag_traces import DOCUMENTS, encode, rag_trace
 
 
@@ -75,6 +76,12 @@ def test_a_remote_judge_is_estimated_capped_and_cached(folder):
         judge.fault("401")
         failed = folder.json(*command, "--no-cache", status=3)
         assert {(row["status"], row["value"]) for row in failed} == {("failed", None)}
+
+
+def test_a_closed_pipe_is_no_failed_check(folder):
+    with subprocess.Popen([*COMMAND, "status"], cwd=folder.path, stdout=subprocess.PIPE) as status:
+        status.stdout.close()
+    assert status.returncode == 141
 
 
 def test_ctrl_c_keeps_what_was_done(folder):

@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import pytest
 from langfuse.api import ObservationV2
 from langfuse.api.core.pydantic_utilities import parse_obj_as
@@ -19,6 +21,15 @@ class AlsoThroughLangfuse(Recorder):
         found = super().found(mapping)
         finished = [(span, span.resource) for span in self.exporter.get_finished_spans()]
         rows = observations(encode(finished, Langfuse("http://127.0.0.1")))
+        # Scripted steps run so fast that they would tie in Langfuse's milliseconds.
+        times = {
+            f"{span.context.span_id:016x}": {
+                "startTime": datetime.fromtimestamp(span.start_time / 1e9, UTC).isoformat(),
+                "endTime": datetime.fromtimestamp(span.end_time / 1e9, UTC).isoformat(),
+            }
+            for span, _ in finished
+        }
+        rows = [row | times[row["id"]] for row in rows]
         rows = [parse_obj_as(ObservationV2, with_cut_metadata(row, EXPANDED)) for row in rows]
         read_back = extract_turns(map(as_span, rows), mapping)
         assert list(map(_essence, read_back)) == list(map(_essence, found))

@@ -70,6 +70,7 @@ def test_turns_are_marked_in_phoenix_and_their_labels_come_back(folder, phoenix)
     [edited] = [each for each in folder.json("labels") if each["name"] == "faithfulness"]
     assert (edited["passed"], edited["picked"]) == (True, "random")
 
+    phoenix.call("DELETE", f"/v1/traces/{disputed.trace_id}")
     folder.run("erase", "--trace", disputed.trace_id)
     [erased] = [each for each in folder.json("labels") if each["name"] == "faithfulness"]
     assert (erased["passed"], erased["category"]) == (True, None)
@@ -108,6 +109,7 @@ def test_a_langfuse_queue_is_filled_once_even_after_an_outage(folder):
         ("faithfulness.local", 0.0, "fail", ("faithfulness", False)),
         ("quality", None, "Thumbs down", ("quality", False)),
         ("hallucination", 1.0, "True", ("hallucination", None)),
+        ("hallucination", None, "positive", ("hallucination", None)),
         ("faithfulness", 1.0, None, ("faithfulness", None)),
     ],
 )

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from spanjudge.evaluation import Turn
 from spanjudge.evaluation.refusals import is_refusal
+from spanjudge.evaluation.sentences import split_sentences
 from spanjudge.judges.claims import key_points, split_claims
 from spanjudge.judges.local.language import is_foreign
-from spanjudge.judges.sentences import split_sentences
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Scoring older traces, and scoring again."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 from support.folder import PROBE, eventually
@@ -50,6 +53,27 @@ def test_a_long_backfill_resumes_and_live_traffic_goes_first(folder, phoenix, pr
     folder.configure(PROBE)
     folder.run("worker", "--once", "--since", "1h")
     assert sorted(folder.judged()) == sorted([*(f"old {n}?" for n in range(200)), "live?"])
+
+
+def test_an_interrupted_replacement_resumes_and_no_other_run_takes_it_over(
+    folder, phoenix, project
+):
+    phoenix.store(project, *(rag_trace(f"{n}?", age=7200) for n in range(40)))
+    folder.run("worker", "--once", "--since", "all")
+    folder.configure(PROBE, "seconds = 1")
+    worker = folder.worker("--since", "all", "--replace")
+    eventually(lambda: len(folder.judged()) > 40)
+    worker.stop()
+    with closing(sqlite3.connect(folder.path / ".spanjudge/spanjudge.db")) as store, store:
+        store.execute("UPDATE jobs SET state = 'held' WHERE state = 'pending'")  # as while reading
+    held = folder.status()["held"]
+    assert held > 0
+
+    folder.configure(PROBE)
+    folder.run("worker", "--once", "--since", "1h")
+    assert folder.status()["held"] == held
+    folder.run("worker", "--once", "--since", "all", "--replace")
+    assert sorted(folder.judged()) == sorted(2 * [f"{n}?" for n in range(40)])
 
 
 def test_what_failed_in_an_outage_can_be_scored_later(folder, phoenix, project):

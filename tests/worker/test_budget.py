@@ -1,6 +1,7 @@
 """The caps and the rate limit, as several workers share them."""
 
 import random
+import sqlite3
 from contextlib import closing
 
 import pytest
@@ -9,8 +10,8 @@ from spanjudge.settings import BudgetSettings, Settings
 from spanjudge.store import spending
 from spanjudge.store.database import Database
 from support.fake_judge import FakeJudge
-from support.folder import NO_PHOENIX, Folder
-from support.rag_traces import rag_trace, send
+from support.folder import NO_PHOENIX, Folder, eventually
+from support.rag_traces import rag_trace, send, thumb
 
 LLM = 'evaluators = ["llm:fake"]'
 
@@ -44,10 +45,33 @@ def test_workers_share_the_daily_cap_and_the_rate_limit(folder, judge, postgres,
     for metric in status["metrics"]:
         assert (metric["scored"], metric["skipped"]) == (len(times), {"budget": 60 - len(times)})
 
-    folder.configure(LLM, NO_PHOENIX)
-    folder.run("worker", "--once", "--retry")
+    folder.configure(LLM, NO_PHOENIX, "[budget]\nmax_calls = 1")
+    folder.run("worker", "--once", "--retry", status=2)
+    folder.run("worker", "--once", "--retry", "--max-calls", "50")
     assert len(judge.requests) == 60
     assert {metric["coverage"] for metric in folder.status()["metrics"]} == {1}
+
+
+def test_a_thumbs_down_beats_the_budgets_sampling_and_a_retry_restores_the_sample(folder, judge):
+    folder.configure(LLM, NO_PHOENIX, "[budget]\nmax_calls = 40")
+    worker = folder.worker("--listen", "0")
+    refusals = [rag_trace(f"Is {n} known?", "I don't know.") for n in range(10)]
+    send(worker.url, "default", *(rag_trace(f"Is {n} refunded?") for n in range(30)), *refusals)
+    folder.settled(results=120)
+    [faithfulness] = [m for m in folder.status()["metrics"] if m["metric"] == "faithfulness"]
+    assert faithfulness["refusal_rate"] == 0.25, "unjudged answers are no refusals"
+
+    with closing(sqlite3.connect(folder.path / ".spanjudge/spanjudge.db")) as store, store:
+        store.execute("UPDATE spending SET calls = 30, offered = 1000000000")  # a flood of traffic
+    disliked = rag_trace("Is it disliked?")
+    send(worker.url, "default", thumb(disliked, False), disliked)
+    eventually(lambda: folder.count("jobs WHERE lane = 'flagged' AND state = 'done'"))
+    worker.stop()
+
+    folder.run("worker", "--once", "--retry")
+    status = folder.status()
+    assert (status["flagged"], status["scored"]) == (0, 31 * 3 + 10)
+    assert len(judge.requests) == 41
 
 
 def test_a_backfill_over_its_cap_stops_before_the_first_call(folder, judge, phoenix, project):

@@ -1,5 +1,7 @@
 """Sampling, feedback, retention and erasure."""
 
+import time
+
 import pytest
 
 from support.folder import NO_PHOENIX, PROBE, Folder, eventually
@@ -101,3 +103,42 @@ def test_text_expires_while_scores_and_kept_turns_stay(folder, request, kind):
     ]
     assert folder.count("results WHERE text IS NULL AND value IS NOT NULL") == 2
     assert folder.status()["scored"] == 4
+
+
+def test_a_full_sample_takes_in_the_turns_that_were_flagged_before(folder, phoenix, project):
+    folder.configure(PROBE, "[sampling.probe]\nrate = 0")
+    liked, disliked = rag_trace(age=60), rag_trace(age=60)
+    phoenix.store(project, liked, disliked)
+    folder.run("worker", "--once", "--since", "1h")
+    phoenix.store(project, thumb(disliked, False))
+    folder.run("worker", "--once")
+    assert folder.status()["flagged"] == 1
+
+    folder.configure(PROBE)
+    folder.run("worker", "--once", "--since", "1h")
+    assert (folder.status()["flagged"], folder.status()["scored"]) == (0, 4)
+    assert phoenix.scores(project, disliked)["faithfulness.probe"] == 0.75
+
+
+def test_damage_lowers_coverage_and_another_name_for_the_user_is_erased_too(folder):
+    folder.configure(PROBE, NO_PHOENIX)
+    url = folder.worker("--listen", "0").url
+    hidden = [rag_trace(answer="__REDACTED__") for _ in range(3)]
+    known = rag_trace("secret?", attributes={"enduser.id": "eve"})
+    send(url, "default", known, *hidden, rag_trace().root)
+    folder.settled(results=2)
+    assert {each["coverage"] for each in folder.status()["metrics"]} == {0.25}
+
+    assert folder.json("erase", "--user", "eve") == [{"erased_traces": 1}]
+    send(url, "default", thumb(known, True, **{"spanjudge.feedback.comment": "secret"}))
+    assert b"secret" not in stored_bytes(folder)
+
+
+def test_workers_with_different_evaluators_each_get_every_turn(folder):
+    folder.configure(PROBE, NO_PHOENIX)
+    url = folder.worker("--listen", "0").url
+    folder.worker("-e", "support.probes:instant")
+    for _ in range(12):
+        send(url, "default", rag_trace())
+        time.sleep(0.07)
+    folder.settled(results=12 * (2 + 3))

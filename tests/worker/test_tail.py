@@ -1,6 +1,8 @@
 """Following a real Phoenix."""
 
+import json
 import secrets
+from types import SimpleNamespace
 
 import psycopg
 import pytest
@@ -57,6 +59,7 @@ def test_a_service_called_by_another_is_judged_without_waiting_for_a_root(folder
 
 
 def test_row_ids_that_phoenix_reuses_after_a_deletion_are_read(folder, phoenix, project):
+    phoenix.store(project, rag_trace("before the worker?", age=86_400))
     folder.run("worker", "--once")
     kept, deleted = rag_trace("kept?"), [rag_trace("deleted?"), rag_trace("deleted too?")]
     phoenix.store(project, kept)
@@ -69,6 +72,7 @@ def test_row_ids_that_phoenix_reuses_after_a_deletion_are_read(folder, phoenix, 
     reusing = rag_trace("reusing?")
     phoenix.store(project, reusing)
     assert phoenix.spans(project, [reusing.span_id])[0]["id"] in freed
+    folder.run("worker", "--once")
     folder.run("worker", "--once")
     assert phoenix.scores(project, reusing) == SCORES
     assert sorted(folder.judged()) == ["deleted too?", "deleted?", "kept?", "reusing?"]
@@ -85,10 +89,47 @@ def test_several_projects_whatever_their_names(folder, phoenix, project):
     assert phoenix.scores(project, first) == phoenix.scores(odd, second) == SCORES
 
 
-def test_one_pass_fails_clearly_when_phoenix_is_down(folder):
-    folder.configure(PROBE)
+def test_a_worker_that_starts_while_phoenix_is_down_says_so_and_misses_nothing(
+    folder, phoenix, project
+):
+    phoenix.store(project, rag_trace("before?", age=60))
     folder.env["PHOENIX_COLLECTOR_ENDPOINT"] = url = f"http://127.0.0.1:{free_port()}"
     assert f"Cannot reach Phoenix at {url}" in folder.run("worker", "--once", status=3).stderr
+
+    phoenix.store(project, rag_trace("meanwhile?"))
+    folder.env["PHOENIX_COLLECTOR_ENDPOINT"] = phoenix.url
+    folder.run("worker", "--once")
+    assert folder.judged() == ["meanwhile?"]
+
+
+def test_a_single_pass_reads_a_span_once_whatever_lies_between(folder, phoenix, project):
+    folder.run("worker", "--once")
+    phoenix.store(f"{project}-other", rag_trace())
+    phoenix.store(project, rag_trace())
+    folder.run("worker", "--once")
+    folder.run("worker", "--once", "-e", "support.probes:instant")
+    assert folder.count("jobs") == 1
+    [(state,)] = folder.query("SELECT state FROM cursors WHERE source = 'phoenix'")
+    assert json.loads(state)["head"]["span_id"]
+
+
+def test_a_draft_that_was_taken_for_the_answer_loses_its_score(folder, phoenix, project):
+    folder.configure(PROBE, QUICK)
+    folder.worker()
+    trace, draft = rag_trace(), rag_trace(answer="A draft.", age=0.05).model
+    draft.trace_id, draft.parent_span_id = trace.root.trace_id, trace.root.span_id
+    draft.start_time_unix_nano = trace.retriever.end_time_unix_nano + 1000
+    draft.end_time_unix_nano = draft.start_time_unix_nano + 1000
+    on_draft = SimpleNamespace(span_id=draft.span_id.hex())
+    phoenix.store(project, trace.retriever, draft)
+    folder.settled(results=2)
+    assert phoenix.scores(project, on_draft) == SCORES
+
+    phoenix.store(project, trace.model, trace.root)
+    eventually(lambda: phoenix.scores(project, trace))
+    folder.settled(results=2)
+    assert phoenix.scores(project, trace) == SCORES
+    assert set(phoenix.scores(project, on_draft).values()) == {None}
 
 
 @pytest.fixture

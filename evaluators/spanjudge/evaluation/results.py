@@ -8,10 +8,13 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from .diagnosis import Cause, diagnose
+from .extraction.skips import REASONS
 from .interface import Evaluator
 from .outcomes import REFUSAL, Claim, Failed, Outcome, Score, Skipped
 from .turn import Turn, storable
 from .usage import Usage
+
+_ANSWER_UNREAD = {*REASONS, "too_large", "no_text"}
 
 
 def outcome_status(outcome: Outcome) -> str:
@@ -89,6 +92,8 @@ class Tally:
     not_applicable: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     """Every skip by its code, the not applicable ones included."""
+    readable: float = 1.0
+    """The share of traces that were not too damaged to give a turn, where those have no outcome."""
 
     def add(self, outcome: Outcome) -> None:
         match outcome:
@@ -103,10 +108,6 @@ class Tally:
                 self.failed += 1
 
     @property
-    def judged(self) -> int:
-        return self.scored + self.not_applicable
-
-    @property
     def mean(self) -> float | None:
         return self.total / self.scored if self.scored else None
 
@@ -118,7 +119,7 @@ class Tally:
     def coverage(self) -> float | None:
         """The share that got a score, among the turns that had something to judge."""
         due = self.scored + self.failed + self.skipped.total() - self.not_applicable
-        return self.scored / due if due else None
+        return self.readable * self.scored / due if due else None
 
     def figures(self) -> dict[str, Any]:
         return {
@@ -133,7 +134,10 @@ class Tally:
 
     @property
     def refusal_rate(self) -> float | None:
-        return self.skipped[REFUSAL.code] / self.judged if self.judged else None
+        """Among all answers, judged or not: a refusal is recognised even when no judge is asked."""
+        skips = sum(count for code, count in self.skipped.items() if code not in _ANSWER_UNREAD)
+        answers = self.scored + self.failed + skips
+        return self.skipped[REFUSAL.code] / answers if answers else None
 
 
 MetricKey = tuple[str, str, str]

@@ -145,5 +145,5 @@ def check_affordable(expected: Usage, max_calls: int, max_tokens: int) -> None:
         raise InputError(
             f"This run needs about {expected.calls:,} judge calls and {expected.tokens:,} tokens, "
             f"more than its cap of {max_calls:,} calls and {max_tokens:,} tokens. Nothing was "
-            "spent. Judge fewer turns, or raise max_calls and max_tokens."
+            "spent. Judge fewer turns, or raise the cap (--max-calls, --max-tokens)."
         )

@@ -23,3 +23,6 @@ class Span:
     """Each has `name` and `attributes`."""
     dropped_attributes: int = 0
     """Always 0 from Phoenix, which does not return it."""
+
+
+USER_KEYS = ("user.id", "enduser.id")

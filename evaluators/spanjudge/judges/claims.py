@@ -3,9 +3,8 @@
 import re
 
 from spanjudge.evaluation.refusals import asserted, is_refusal
+from spanjudge.evaluation.sentences import split_sentences
 from spanjudge.evaluation.turn import Turn
-
-from .sentences import split_sentences
 
 _ANNOUNCES = re.compile(
     r"^\W*(?:here(?:'s|’s| is| are)|the following|below|hier (?:ist|sind)|ecco)\b|^以下"

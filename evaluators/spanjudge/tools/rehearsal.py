@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from itertools import cycle
 from typing import Any
 
+from spanjudge.evaluation.sentences import split_sentences
 from spanjudge.evaluation.usage import Usage
 from spanjudge.judges.client import JudgeClient, estimate_tokens
-from spanjudge.judges.sentences import split_sentences
 
 from .exchange import Vectors
 from .forms import Form, Reply

@@ -45,6 +45,8 @@ Projects = Annotated[
 Since = Annotated[
     str, Option(metavar="WHEN", help="Among the turns since: 2h, 7d, 2027-01-31 or all.")
 ]
+MaxCalls = Annotated[int | None, Option(min=0, help="This run's cap. 2,000 by default.")]
+MaxTokens = Annotated[int | None, Option(min=0, help="This run's cap. 5 million by default.")]
 Port = Annotated[int, Option(min=0, max=65535, help="If it is taken, a free one is used.")]
 
 
@@ -61,7 +63,10 @@ def _command(name: str, extra: str) -> Iterator[None]:
     try:
         with needs_extra(extra, f"`spanjudge {name}`"):
             yield
-    except (InputError, UnavailableError) as error:
+    except BrokenPipeError:  # as after `| head`; what is still buffered must go nowhere
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(128 + signal.SIGPIPE) from None
+    except (InputError, UnavailableError, OSError) as error:
         from .output import complain
 
         complain(f"Error: {error}")
@@ -145,6 +150,8 @@ def worker(
     retry: Annotated[
         bool, Option("--retry", help="Take up what failed, was over budget or undeliverable.")
     ] = False,
+    max_calls: MaxCalls = None,
+    max_tokens: MaxTokens = None,
     once: Annotated[bool, Option("--once", help="Finish what is there, then exit.")] = False,
     listen: Annotated[
         str | None, Option(metavar="[HOST:]PORT", help="Serve OTLP, /healthz and /metrics.")
@@ -156,7 +163,8 @@ def worker(
         from .worker import work
 
         options = {"projects": project, "evaluators": evaluator, "metrics": metric}
-        work(options | {"worker.listen": listen}, since, replace, retry, once, json)
+        cap = {"max_calls": max_calls, "max_tokens": max_tokens}
+        work(options | {"worker.listen": listen}, since, replace, retry, cap, once, json)
 
 
 @app.command()
@@ -289,8 +297,8 @@ def score(
     no_cache: Annotated[
         bool, Option("--no-cache", help="Ask a remote judge even where its reply is stored.")
     ] = False,
-    max_calls: Annotated[int | None, Option(help="This run's cap. 2,000 by default.")] = None,
-    max_tokens: Annotated[int | None, Option(help="This run's cap. 5 million by default.")] = None,
+    max_calls: MaxCalls = None,
+    max_tokens: MaxTokens = None,
     json: Json = False,
 ) -> None:
     """Score a file of turns or of spans."""

@@ -22,9 +22,13 @@ _SECONDS_BETWEEN_LINES = 5
 def console(stderr: bool = False) -> "Console":
     from rich.console import Console
 
+    class PipeAware(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # Rich would exit with 1, which means a failed check
+
     stream = sys.stderr if stderr else sys.stdout
     width = None if stream.isatty() else 120
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+    return PipeAware(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def inert(text: str) -> str:

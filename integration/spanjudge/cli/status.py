@@ -81,6 +81,8 @@ def show_project(name: str, project: summary.ProjectStatus) -> None:
         say(f"    {count:,} {code}: {project.skip_reasons[code]}")
     lag = f" (the oldest for {project.lag_seconds:.0f} s)" if project.lag_seconds else ""
     say(f"  Waiting for a judge: {project.waiting:,}{lag}")
+    if project.held:
+        say(f"  Held until a backfill has read all: {project.held:,}. If it stopped, repeat it.")
     say(f"  Not yet delivered: {project.undelivered:,}. Undeliverable: {project.undeliverable:,}.")
     if project.delivery_error:
         say(f"    {brief(project.delivery_error)}", "yellow")

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from spanjudge.evaluation import Failed, Score
+from spanjudge.evaluation import Score
 from spanjudge.evaluation.errors import InputError, UnavailableError
 from spanjudge.evaluation.results import Judgement
 from spanjudge.settings import load_settings
+from spanjudge.store.results import is_worth_retrying
 from spanjudge.worker.logs import configure_logs
 from spanjudge.worker.runs import drain, follow_run, start_run
 from spanjudge.worker.service import open_worker
@@ -25,6 +26,7 @@ def work(
     since: str | None,
     replace: bool,
     retry: bool,
+    cap: Mapping[str, int | None],
     once: bool,
     as_json: bool,
 ) -> None:
@@ -32,23 +34,35 @@ def work(
     if replace and since is None:
         raise InputError("--replace needs --since, to say which traces to judge again.")
     backfill = None if since is None else BackfillRequest(moment(since), since, replace)
+    own = {name: value for name, value in cap.items() if value is not None}
+    if own and not (backfill or retry):
+        raise InputError(
+            "--max-calls and --max-tokens need --since or --retry. The daily cap is a setting."
+        )
+    run_cap = settings.budget.model_copy(update=own)
     scored, failure = False, None
+    stopped = asyncio.Event()
 
     def on_judgement(judgement: Judgement) -> None:
         nonlocal scored, failure
         for outcome in judgement.outcomes.values():
             scored |= isinstance(outcome, Score)
-            failure = outcome if isinstance(outcome, Failed) else failure
-        for row in judgement.rows() if as_json else ():
-            emit(row)
+            failure = outcome if is_worth_retrying(outcome) else failure
+        try:
+            for row in judgement.rows() if as_json else ():
+                emit(row)
+        except BrokenPipeError:
+            stopped.set()
 
     async def main() -> None:
         async with open_worker(settings, once, on_judgement) as worker:
             with progress_bars() as progress:
                 if backfill or retry:
-                    await start_run(worker, backfill, retry, progress)
+                    await start_run(worker, backfill, retry, run_cap, progress)
                 await follow_run(worker, progress)
-            await (drain(worker) if once else asyncio.Event().wait())
+            await (drain(worker) if once else stopped.wait())
+        if stopped.is_set():
+            raise BrokenPipeError
 
     configure_logs(sys.stderr)
     if not once:

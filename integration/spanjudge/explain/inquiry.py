@@ -107,7 +107,8 @@ def _take_in(
     if found and inbox.has_root(spans) and not (known and known.open):
         with database.writing() as connection:
             if inbox.register(connection, project, {trace_id: spans}, keeps_spans=False):
-                turns.save(connection, [turns.Finding(trace_id, project, items, False, spans)])
+                finding = turns.Finding(trace_id, project, items, False, spans)
+                turns.restore_text(connection, turns.save(connection, [finding]))
             return dossiers.read(connection, trace_id)
     if known and known.entries:
         return known

@@ -42,6 +42,9 @@ class Desk(Protocol):
     async def remarks(self, project: str, places: Sequence[Place]) -> list[Remark]:
         """All that people have said on these turns' traces."""
 
+    async def holds(self, project: str, trace_ids: Sequence[str]) -> set[str]:
+        """Those of these traces that the backend still has."""
+
     async def ask(self, places: Sequence[Place]) -> str:
         """Put turns before a person, once however often it is called. Says where they are."""
 
@@ -74,6 +77,9 @@ class PhoenixDesk:
             for row in on_spans + on_traces
             if row["annotator_kind"] == "HUMAN" and row["name"] != MARK
         ]
+
+    async def holds(self, project: str, trace_ids: Sequence[str]) -> set[str]:
+        return {span.trace_id for span in await self._phoenix.whole_traces(project, trace_ids)}
 
     async def ask(self, places: Sequence[Place]) -> str:
         for project in {place.project for place in places}:
@@ -145,6 +151,9 @@ class LangfuseDesk:
             )
             by_trace[score.trace_id].append(Remark(score.trace_id, score.span_id, label))
         return by_trace
+
+    async def holds(self, project: str, trace_ids: Sequence[str]) -> set[str]:
+        return {each.trace_id for each in await self._langfuse.find("traceId", trace_ids)}
 
     async def ask(self, places: Sequence[Place]) -> str:
         queue = await self._langfuse.ensure_queue(

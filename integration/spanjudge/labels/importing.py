@@ -34,8 +34,8 @@ async def import_labels(
             serving = [desk for desk in desks if desk.serves(project)]
             remarks = await _remarks(database, serving, project, page)
             found = _attach(remarks, page)
-            sources = [_OWN, *(desk.name for desk in serving)]
-            await database.write(labels.replace, [p.turn_id for p in page], sources, found)
+            stale = await _stale(database, serving, project, page, remarks)
+            await database.write(labels.replace, stale, found)
             done, ambiguous = done + len(page), ambiguous + len(remarks) - len(found)
             on_progress(done, len(places))
         answered = await database.read(labels.picked, projects, labelled=True)
@@ -87,6 +87,29 @@ async def _remarks(
             if each.label.kind != "feedback" or each.trace_id not in rated
         ]
     return remarks
+
+
+async def _stale(
+    database: Database,
+    desks: Sequence[Desk],
+    project: str,
+    places: Sequence[Place],
+    remarks: Sequence[Remark],
+) -> list[tuple[int, str]]:
+    """The turns and sources whose stored labels give way to what was just read.
+
+    Labels that vanished with their whole trace, through a backend's retention, still stand.
+    """
+    trace_of = {place.turn_id: place.trace_id for place in places}
+    stored = await database.read(labels.sources, trace_of)
+    speaking = {(each.trace_id, each.label.source) for each in remarks}
+    for desk in desks:
+        labelled = {trace_of[turn_id] for turn_id, source in stored if source == desk.name}
+        silent = sorted(each for each in labelled if (each, desk.name) not in speaking)
+        speaking |= {(each, desk.name) for each in await desk.holds(project, silent)}
+    return [
+        (turn_id, source) for turn_id, source in stored if (trace_of[turn_id], source) in speaking
+    ]
 
 
 def _attach(remarks: Sequence[Remark], places: Sequence[Place]) -> list[tuple[Place, Label]]:

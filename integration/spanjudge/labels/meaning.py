@@ -9,13 +9,14 @@ from spanjudge.store.labels import Kind, Label
 
 FEEDBACK = "user_feedback"
 
-_GOOD = "pass passed good correct faithful grounded factual relevant thumbs_up positive helpful"
+_GOOD = "pass passed good correct faithful grounded factual relevant thumbs_up helpful"
 _BAD = (
-    "fail failed bad incorrect unfaithful ungrounded hallucinated irrelevant thumbs_down "
-    "negative unhelpful"
+    "fail failed bad incorrect unfaithful ungrounded hallucinated irrelevant thumbs_down unhelpful"
 )
 _WORDS = dict.fromkeys(_GOOD.split(), True) | dict.fromkeys(_BAD.split(), False)
-_YES_OR_NO = {"yes": True, "true": True, "no": False, "false": False}
+_YES_OR_NO = dict.fromkeys(["yes", "true", "positive"], True) | dict.fromkeys(
+    ["no", "false", "negative"], False
+)
 
 
 def read_label(

@@ -5,16 +5,17 @@ of their own: SQLite reuses them after a deletion, and PostgreSQL can commit the
 """
 
 import time
-from collections import deque
+from bisect import bisect_right
 from collections.abc import AsyncIterator
 from dataclasses import asdict, dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 from spanjudge.evaluation.errors import unknown
 from spanjudge.evaluation.spans import Span
 from spanjudge.store import cursors, inbox
 
-from .api import Phoenix
+from .api import Phoenix, PhoenixError
 
 OVERLAP_SECONDS = 10.0
 """A row id that was passed over is looked for once more after this long."""
@@ -31,6 +32,15 @@ class Mark:
     read_at: float = 0.0
 
 
+class Gaps(NamedTuple):
+    """The row ids that one page passed over."""
+
+    noticed_at: float
+    floor: float | None
+    edges: list[int]
+    """In turn the first id of a gap, and the first after it."""
+
+
 class PhoenixSource:
     name = cursors.TAILED
     lease_seconds = 8.0
@@ -41,9 +51,13 @@ class PhoenixSource:
 
     async def present(self) -> dict[str, Any]:
         began = time.time()
-        newest = await self._phoenix.newest_span(self.project)
-        mark = Mark(newest[0], newest[1].span_id, began) if newest else Mark(read_at=began)
-        return {"began": began, "floor": None, "mark": asdict(mark)}
+        head, floor = Mark(read_at=began), None
+        try:
+            if newest := await self._phoenix.newest_span(self.project):
+                head = Mark(newest[0], newest[1].span_id, began)
+        except PhoenixError:
+            floor = began
+        return {"began": began, "floor": floor, "head": asdict(head), "gaps": []}
 
     def tail(self, state: dict[str, Any]) -> "Tail":
         return Tail(self._phoenix, self.project, state)
@@ -76,16 +90,15 @@ class Tail:
         self._project = project
         self._began: float = state["began"]
         self._floor: float | None = state["floor"]
-        self._settled = Mark(**state["mark"])
-        """Nothing before this can still appear."""
-        self._head = self._settled
-        self._recent: deque[tuple[Mark, set[int]]] = deque()
-        """The end of each page read since then, with the row ids that the page held."""
+        """Spans that started before this are passed over, while there is no cursor to go by."""
+        self._head = Mark(**state["head"])
+        self._gaps = [Gaps(*each) for each in state["gaps"]]
         self.caught_up = False
 
     @property
     def state(self) -> dict[str, Any]:
-        return {"began": self._began, "floor": self._floor, "mark": asdict(self._settled)}
+        head, gaps = asdict(self._head), list(self._gaps)
+        return {"began": self._began, "floor": self._floor, "head": head, "gaps": gaps}
 
     async def read(self) -> list[Span]:
         spans = await self._read_new() + await self._read_passed_over()
@@ -103,36 +116,34 @@ class Tail:
             rows = rows[1:]
         self.caught_up = not page.more
         if rows:
+            ids = pairwise([self._head.row, *(row for row, _ in rows)])
+            if edges := [edge for a, b in ids if b > a + 1 for edge in (a + 1, b)]:
+                self._gaps.append(Gaps(now, self._floor, edges))
             self._head = Mark(rows[-1][0], rows[-1][1].span_id, now)
-            self._recent.append((self._head, {row for row, _ in rows}))
             if self.caught_up:
                 self._floor = None
         return [span for _, span in rows]
 
     def _rewind(self) -> None:
         """The span at the cursor is gone, so new spans may have lower ids. Go back by time."""
-        self._floor = max(self._began, self._settled.read_at - _REWIND_SECONDS)
-        self._settled = self._head = Mark(read_at=self._settled.read_at)
-        self._recent.clear()
+        self._floor = max(self._began, self._head.read_at - _REWIND_SECONDS)
+        self._head = Mark(read_at=self._head.read_at)
+        self._gaps.clear()
         self.caught_up = False
 
     async def _read_passed_over(self) -> list[Span]:
-        start = end = self._settled
-        seen: set[int] = set()
-        while self._recent:
-            mark, rows = self._recent[0]
-            gapless = len(rows) == mark.row - end.row
-            if not gapless and mark.read_at > time.time() - OVERLAP_SECONDS:
-                break
-            seen |= rows
-            end = self._recent.popleft()[0]
-        # Most gaps are only other projects' spans, but the API cannot tell.
-        found = []
-        row = next((each for each in range(start.row + 1, end.row) if each not in seen), None)
-        floor = self._floor if start.span_id else max(self._began, start.read_at - _REWIND_SECONDS)
-        while row is not None:
+        """Most gaps are only other projects' spans, but the API cannot tell."""
+        due_before = time.time() - OVERLAP_SECONDS
+        # Several at once, since each look reads all the rows that follow as well.
+        if not self._gaps or self._gaps[0].noticed_at > due_before - OVERLAP_SECONDS / 2:
+            return []
+        due = [each for each in self._gaps if each.noticed_at <= due_before]
+        edges = [edge for each in due for edge in each.edges]
+        floor = max((each.floor for each in due if each.floor is not None), default=None)
+        found, row = [], edges[0]
+        while row < edges[-1]:
             page = await self._phoenix.spans_from(self._project, row, floor)
-            found += [span for each, span in page.rows if each < end.row and each not in seen]
-            row = page.rows[-1][0] + 1 if page.more and page.rows[-1][0] < end.row else None
-        self._settled = end
+            found += [span for each, span in page.rows if bisect_right(edges, each) % 2]
+            row = page.rows[-1][0] + 1 if page.more else edges[-1]
+        self._gaps = [each for each in self._gaps if each.noticed_at > due_before]
         return found

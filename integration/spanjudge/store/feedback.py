@@ -10,7 +10,7 @@ from spanjudge.evaluation.spans import Span
 from spanjudge.evaluation.turn import storable
 
 from .database import upsert
-from .schema import deliveries, feedback
+from .schema import deliveries, feedback, traces
 
 _TRACE_ID = "spanjudge.feedback.trace_id"
 _VALUE = "spanjudge.feedback.value"
@@ -31,8 +31,13 @@ def add(
 ) -> list[str]:
     """Store each once and order its delivery. Returns the traces that got a thumbs down."""
 
+    rated = traces.c.trace_id.in_({span.attributes[_TRACE_ID] for span in spans})
+    erased = set(connection.scalars(select(traces.c.trace_id).where(rated, traces.c.erased)))
+
     def text(span: Span, key: str, limit: int) -> str | None:
-        return storable(str(span.attributes[key]))[:limit] if key in span.attributes else None
+        if key not in span.attributes or span.attributes[_TRACE_ID] in erased:
+            return None
+        return storable(str(span.attributes[key]))[:limit]
 
     added = connection.execute(
         upsert(connection, feedback)
@@ -47,6 +52,7 @@ def add(
                 "positive": bool(span.attributes[_VALUE]),
                 "user_id": text(span, "user.id", 500),
                 "comment": text(span, _COMMENT, 100_000),
+                "text_since": time.time() if _COMMENT in span.attributes else None,
             }
             for span in spans
         ],

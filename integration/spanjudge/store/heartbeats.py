@@ -1,6 +1,7 @@
 """Which workers are alive."""
 
 import time
+from typing import Any
 
 from sqlalchemy import Connection, delete, select, update
 
@@ -8,13 +9,18 @@ from .database import upsert
 from .schema import cursors, workers
 
 
-def beat(connection: Connection, worker: str) -> None:
-    now = time.time()
+def beat(connection: Connection, worker: str, plan: dict[str, Any] | None) -> None:
+    values = {"beat_at": time.time(), "plan": plan}
     connection.execute(
         upsert(connection, workers)
-        .values(id=worker, beat_at=now)
-        .on_conflict_do_update(index_elements=["id"], set_={"beat_at": now})
+        .values(id=worker, **values)
+        .on_conflict_do_update(index_elements=["id"], set_=values)
     )
+
+
+def plans(connection: Connection, seconds: float) -> list[dict[str, Any]]:
+    alive = select(workers.c.plan).where(workers.c.beat_at >= time.time() - seconds)
+    return [plan for plan in connection.scalars(alive) if plan]
 
 
 def silent(connection: Connection, seconds: float) -> list[str]:

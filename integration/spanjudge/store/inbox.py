@@ -1,6 +1,7 @@
 """Spans, kept by trace until the trace is complete and a little longer."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -8,7 +9,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection, bindparam, case, delete, func, select, update
 
-from spanjudge.evaluation.spans import Span
+from spanjudge.evaluation.spans import USER_KEYS, Span
 from spanjudge.evaluation.turn import storable
 
 from .database import upsert
@@ -114,16 +115,20 @@ def next_ready_at(connection: Connection, projects: Collection[str]) -> float | 
     return ready_at
 
 
-def count_open(connection: Connection, projects: Collection[str]) -> int:
-    is_open = traces.c.ready_at.is_not(None) & traces.c.project.in_(projects)
-    return connection.scalar(select(func.count()).where(is_open)) or 0
+def count_open(connection: Connection, projects: Collection[str], until: float = math.inf) -> int:
+    """Leaves out the traces that have gained a span after `until`."""
+    # Not IS NOT NULL, for which SQLite would scan the table.
+    is_open = (traces.c.ready_at >= 0) & traces.c.project.in_(projects)
+    counted = select(func.count()).where(is_open, traces.c.last_span_at <= until)
+    return connection.scalar(counted) or 0
 
 
-def take_ready(connection: Connection, projects: Collection[str]) -> list[Trace]:
+def take_ready(connection: Connection, projects: Collection[str], until: float) -> list[Trace]:
     """Lock some quiet traces. The caller settles or defers each in the same transaction."""
     rows = connection.execute(
         select(traces)
         .where(traces.c.ready_at <= time.time(), traces.c.project.in_(projects))
+        .where(traces.c.last_span_at <= until)
         .order_by(traces.c.ready_at)
         .limit(PAGE)
         .with_for_update(skip_locked=True)
@@ -167,5 +172,6 @@ def _encode(span: Span) -> str:
 
 
 def _user(group: list[Span]) -> str | None:
-    users = (span.attributes.get("user.id") for span in group)
+    known = [values for span in group for values in (span.attributes, span.resource)]
+    users = (values.get(key) for key in USER_KEYS for values in known)
     return next((storable(str(user))[:500] for user in users if user is not None), None)

@@ -52,58 +52,74 @@ def create(connection: Connection, orders: Sequence[Order]) -> None:
     now = time.time()
     insert = upsert(connection, jobs)
     renewed = {name: insert.excluded[name] for name in ("run", "state", "replaces", "created_at")}
+    # A resumed run passes over what it has done, and takes up what an interrupted one left held.
+    replaced = insert.excluded.replaces & (jobs.c.state == JobState.DONE)
+    held = (insert.excluded.state == JobState.HELD) & (jobs.c.state == JobState.HELD)
     if orders:
         _make_way(connection, [order for order in orders if order.run != ON_THE_SPOT])
         connection.execute(
             insert.on_conflict_do_update(
                 index_elements=["turn_id", "evaluator"],
                 set_=renewed | _FRESH,
-                where=insert.excluded.replaces & (jobs.c.state == JobState.DONE),
+                where=(replaced | held) & (jobs.c.run != insert.excluded.run),
             ),
             [vars(order) | {"created_at": now} for order in orders],
         )
 
 
-def _make_way(connection: Connection, sampled: Sequence[Order]) -> None:
-    """A turn that someone looked at first must still count once the sample picks it."""
-    for page in range(0, len(sampled), _PAGE):
-        keys = {(order.turn_id, order.evaluator) for order in sampled[page : page + _PAGE]}
+def _make_way(connection: Connection, orders: Sequence[Order]) -> None:
+    """A turn that was hand-picked first must still count once a sample picks it."""
+    for page in range(0, len(orders), _PAGE):
+        chosen = orders[page : page + _PAGE]
+        keys = {(order.turn_id, order.evaluator) for order in chosen}
+        picked = jobs.c.run == ON_THE_SPOT
+        if all(order.lane == Lane.BACKFILL for order in chosen):
+            picked = jobs.c.lane == Lane.FLAGGED
         connection.execute(
             delete(jobs).where(
                 jobs.c.turn_id.in_({turn_id for turn_id, _ in keys}),
                 tuple_(jobs.c.turn_id, jobs.c.evaluator).in_(keys),
-                jobs.c.run == ON_THE_SPOT,
+                picked,
             )
         )
 
 
-def reopen(connection: Connection, which: ColumnElement[bool], **values: Any) -> int:
-    """Have done jobs judged again on the metrics that failed or were skipped for budget."""
-    unfinished = exists().where(results.c.job_id == jobs.c.id, WORTH_RETRYING)
+def unfinished_turns(connection: Connection, turn_ids: Collection[int]) -> set[int]:
+    unfinished = select(jobs.c.turn_id).where(jobs.c.state != JobState.DONE)
+    return set(connection.scalars(unfinished.where(jobs.c.turn_id.in_(turn_ids))))
+
+
+def _reopen(connection: Connection, which: ColumnElement[bool], **values: Any) -> None:
     has_text = exists().where(turns.c.id == jobs.c.turn_id, turns.c.content.is_not(None))
-    return connection.execute(
+    connection.execute(
         update(jobs)
-        .where(which, jobs.c.state == JobState.DONE, unfinished | jobs.c.dropped_due, has_text)
+        .where(which, jobs.c.state == JobState.DONE, has_text)
         .values(replaces=False, created_at=time.time(), **_FRESH, **values)
-    ).rowcount
+    )
 
 
 def hold_for_retry(
-    connection: Connection, projects: Collection[str], evaluators: Collection[str], run: str
-) -> int:
-    which = _among(projects, evaluators) & (jobs.c.run != ON_THE_SPOT)
-    return reopen(connection, which, state=JobState.HELD, run=run)
-
-
-def adopt_held(
-    connection: Connection, projects: Collection[str], evaluators: Collection[str], run: str
+    connection: Connection,
+    projects: Collection[str],
+    evaluators: Collection[str],
+    run: str,
+    since: float,
 ) -> None:
-    """Take over what an interrupted run left held, which nothing else would release."""
-    connection.execute(
-        update(jobs)
-        .where(jobs.c.state == JobState.HELD, _among(projects, evaluators))
-        .values(run=run)
-    )
+    """Have done jobs judged again on the metrics that failed or were skipped for budget.
+
+    The displaced come back too, or the rest would be a sample without the disliked turns.
+    """
+    lacking = exists().where(results.c.job_id == jobs.c.id, WORTH_RETRYING)
+    which = _among(projects, evaluators) & (jobs.c.run != ON_THE_SPOT) & (jobs.c.turn_time >= since)
+    which &= lacking | jobs.c.dropped_due | jobs.c.displaced
+    _reopen(connection, which, state=JobState.HELD, run=run)
+
+
+def unfinished_run(connection: Connection, prefix: str) -> str | None:
+    states = (JobState.HELD, JobState.PENDING, *_ACTIVE)
+    unfinished = select(jobs.c.run).where(jobs.c.state.in_(states), jobs.c.run.startswith(prefix))
+    run: str | None = connection.scalar(unfinished.limit(1))
+    return run
 
 
 def held_turns(connection: Connection, run: str, evaluator: str) -> Iterator[Turn]:
@@ -119,6 +135,7 @@ def held_turns(connection: Connection, run: str, evaluator: str) -> Iterator[Tur
 
 def release_held(connection: Connection, run: str) -> int:
     held = update(jobs).filter_by(state=JobState.HELD, run=run)
+    connection.execute(held.where(jobs.c.displaced).values(lane=Lane.LIVE, displaced=False))
     return connection.execute(held.values(state=JobState.PENDING)).rowcount
 
 
@@ -136,8 +153,11 @@ def count(
     *,
     live: bool | None = None,
     at_most: int | None = None,
+    until: float | None = None,
 ) -> int:
     chosen = select(jobs.c.id).where(jobs.c.state.in_(states), _among(projects, evaluators))
+    if until is not None:
+        chosen = chosen.where(jobs.c.created_at <= until)
     if live is not None:
         chosen = chosen.where(jobs.c.run == "" if live else jobs.c.run != "")
     return (
@@ -220,10 +240,15 @@ def flag(connection: Connection, trace_ids: Collection[str], evaluators: Collect
         connection,
         [Order(row.id, name, row.project, Lane.FLAGGED) for row in chosen for name in evaluators],
     )
-    passed_over = jobs.c.turn_id.in_([row.id for row in chosen]) & ~exists().where(
-        results.c.job_id == jobs.c.id, results.c.status != "skipped"
+    own = exists().where(results.c.job_id == jobs.c.id)
+    passed_over = (
+        jobs.c.turn_id.in_([row.id for row in chosen])
+        & (jobs.c.lane == Lane.LIVE)
+        & own.where(results.c.code == "budget")
+        & ~own.where(results.c.status != "skipped")
     )
-    reopen(connection, passed_over, state=JobState.PENDING, lane=Lane.FLAGGED, run="")
+    moved = {"state": JobState.PENDING, "lane": Lane.FLAGGED, "displaced": True, "run": ""}
+    _reopen(connection, passed_over, **moved)
 
 
 def _among(projects: Collection[str], evaluators: Collection[str]) -> ColumnElement[bool]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, true
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, insert, select, true, tuple_
 
 from . import privacy
 from .database import upsert
@@ -74,16 +74,16 @@ def thumbs(connection: Connection, trace_ids: Collection[str]) -> Sequence[Any]:
     return connection.execute(chosen.order_by(feedback.c.time)).all()
 
 
+def sources(connection: Connection, turn_ids: Collection[int]) -> list[tuple[int, str]]:
+    held = select(labels.c.turn_id, labels.c.source).where(labels.c.turn_id.in_(list(turn_ids)))
+    return [(turn_id, source) for turn_id, source in connection.execute(held.distinct())]
+
+
 def replace(
-    connection: Connection,
-    turn_ids: Collection[int],
-    sources: Collection[str],
-    found: Sequence[tuple[Place, Label]],
+    connection: Connection, stale: Sequence[tuple[int, str]], found: Sequence[tuple[Place, Label]]
 ) -> None:
-    """Make these turns' labels what the sources now say, so that edits and deletions carry over."""
-    connection.execute(
-        delete(labels).where(labels.c.turn_id.in_(turn_ids), labels.c.source.in_(sources))
-    )
+    """Put what was found in place of these turns' labels from these sources."""
+    connection.execute(delete(labels).where(tuple_(labels.c.turn_id, labels.c.source).in_(stale)))
     labelled = select(turns.c.id, turns.c.content.is_not(None)).where(
         turns.c.id.in_({place.turn_id for place, _ in found})
     )

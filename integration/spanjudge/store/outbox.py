@@ -6,15 +6,19 @@ from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from spanjudge.evaluation import Outcome, Score, Skipped
 from spanjudge.evaluation.diagnosis import UNASKED_CODES, Cause
+from spanjudge.evaluation.metrics import LIVE_METRICS
 from spanjudge.evaluation.turn import storable
 
 from .results import outcome_of
 from .schema import Lane, deliveries, feedback, jobs, results, turns
 
+_SUPERSEDED = Skipped(
+    "Later spans showed that this was not the final answer.", "superseded", not_applicable=True
+)
 _PAGE = 100
 _LEASE_SECONDS = 20
 """After this another worker sends a row again. That is harmless, as writes are idempotent."""
@@ -142,6 +146,8 @@ def take(connection: Connection, sink: str, projects: Collection[str]) -> list[S
         )
         for row in scored
     ]
+    retractions = select(deliveries).where(taken, deliveries.c.retraction.is_not(None))
+    items += [_retracted(row) for row in connection.execute(retractions)]
     thumbs = connection.execute(
         select(delivery_id, feedback).join(feedback).where(taken).order_by(feedback.c.time)
     )
@@ -149,6 +155,32 @@ def take(connection: Connection, sink: str, projects: Collection[str]) -> list[S
         Thumb(r.delivery_id, r.trace_id, r.positive, r.user_id, r.comment, r.project)
         for r in thumbs
     ]
+
+
+def retract(connection: Connection, turn_ids: Collection[int], sinks: Sequence[str]) -> None:
+    """Order these turns' scores overwritten by a label, before the turns are deleted."""
+    place = (turns.c.trace_id, turns.c.span_id, jobs.c.evaluator, jobs.c.kind, jobs.c.lane)
+    versions: dict[tuple[Any, ...], dict[str, str]] = defaultdict(dict)
+    for metric, version, *where in connection.execute(
+        select(results.c.metric, results.c.version, jobs.c.project, *place)
+        .select_from(results.join(jobs).join(turns))
+        .where(turns.c.id.in_(turn_ids))
+    ):
+        versions[tuple(where)][metric] = version
+    if orders := [
+        {"sink": sink, "project": project, "retraction": [*where, by_metric]}
+        for (project, *where), by_metric in versions.items()
+        for sink in sinks
+    ]:
+        connection.execute(insert(deliveries).values(due_at=time.time()), orders)
+
+
+def _retracted(row: Any) -> Scores:
+    trace_id, span_id, evaluator, kind, lane, versions = row.retraction
+    outcomes = {metric: (version, _SUPERSEDED) for metric, version in versions.items()}
+    cause = Cause.UNCLEAR if versions.keys() & set(LIVE_METRICS) else None
+    place = (row.project, trace_id, span_id, ())
+    return Scores(row.id, *place, evaluator, kind, lane, True, (), outcomes, cause)
 
 
 def settle(
@@ -191,11 +223,17 @@ def count(connection: Connection, projects: Collection[str]) -> int:
     return connection.scalar(select(func.count()).where(owed)) or 0
 
 
-def count_unsent(connection: Connection, sinks: Collection[str], projects: Collection[str]) -> int:
+def newest(connection: Connection) -> int:
+    return connection.scalar(select(func.max(deliveries.c.id))) or 0
+
+
+def count_unsent(
+    connection: Connection, sinks: Collection[str], projects: Collection[str], last_id: int
+) -> int:
     """Leaves out what is only waiting to look for a missing span again."""
     unsent = deliveries.c.missing_since.is_(None) | (deliveries.c.due_at <= time.time())
-    counts = (select(func.count()).where(_owed(sink, projects), unsent) for sink in sinks)
-    return sum(connection.scalar(each) or 0 for each in counts)
+    counted = select(func.count()).where(unsent, deliveries.c.id <= last_id)
+    return sum(connection.scalar(counted.where(_owed(sink, projects))) or 0 for sink in sinks)
 
 
 def revive(connection: Connection, projects: Collection[str]) -> None:

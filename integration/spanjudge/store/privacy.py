@@ -6,6 +6,8 @@ from itertools import islice
 
 from sqlalchemy import Connection, delete, select, union, update
 
+from spanjudge.evaluation.errors import UnavailableError
+
 from .database import Database
 from .drift_schema import anchors
 from .schema import (
@@ -35,9 +37,9 @@ def expire(connection: Connection, days: float) -> int:
     connection.execute(delete(replies).where(replies.c.stored_at < cutoff))
     connection.execute(
         update(feedback)
-        .where(feedback.c.time < cutoff, feedback.c.comment.is_not(None))
+        .where(feedback.c.text_since < cutoff)
         .where(~select(turns).filter_by(trace_id=feedback.c.trace_id, kept=True).exists())
-        .values(comment=None)
+        .values(comment=None, text_since=None)
     )
     return len(old)
 
@@ -68,7 +70,11 @@ def erase(database: Database, *, user: str | None = None, trace_id: str | None =
             _erase_traces(connection, page)
     if database.embedded:
         with database.reading() as connection:  # the old pages are still in the write-ahead log
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            if connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                raise UnavailableError(
+                    "The text is out of the tables, but another program that is reading the store "
+                    "keeps it in the file. Close that, and run this again."
+                )
     return len(found)
 
 

@@ -76,6 +76,8 @@ workers = Table(
     metadata,
     Column("id", Text, primary_key=True),
     _required("beat_at", Double),
+    # What it judges live, so that whichever worker assembles a trace orders that too.
+    Column("plan", _JSON),
 )
 
 traces = Table(
@@ -159,6 +161,8 @@ jobs = Table(
     # The backfill or retry whose cap pays for it. Empty for the daily cap, which sorts first.
     _required("run", Text, default=""),
     _required("replaces", Boolean, default=False),
+    # A live job that the budget passed over and a thumbs down then moved to the flagged lane.
+    _required("displaced", Boolean, default=False),
     _required("created_at", Double),
     Column("batch", Text),
     _required("starts", Integer, default=0),
@@ -207,6 +211,8 @@ feedback = Table(
     _required("positive", Boolean),
     Column("user_id", Text, index=True),
     Column("comment", Text),
+    # When a comment was made. Null without one, so that retention need not scan the table.
+    Column("text_since", Double, index=True),
     sqlite_autoincrement=True,
 )
 
@@ -252,6 +258,8 @@ deliveries = Table(
     _child_of("feedback_id", "feedback.id"),
     # Null once it is given up as undeliverable.
     Column("due_at", Double, index=True),
+    # In place of a job: the scores to take back, after late spans changed their turn.
+    Column("retraction", _JSON),
     Column("missing_since", Double),
     Column("error", Text),
     sqlite_autoincrement=True,
@@ -280,6 +288,9 @@ spending = Table(
     _required("offered", BigInteger, default=0),
     _required("admitted", BigInteger, default=0),
     _required("rate", Double, default=1.0),
+    # A run's own cap. The daily one is in the settings.
+    Column("max_calls", BigInteger),
+    Column("max_tokens", BigInteger),
 )
 
 paces = Table(

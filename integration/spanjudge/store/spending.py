@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, case, select, update
+from sqlalchemy import Connection, Row, case, func, select, update
 
 from spanjudge.evaluation.services import BudgetSpentError
 from spanjudge.settings import BudgetSettings
@@ -70,6 +70,15 @@ class StoredBudget:
         await self._write(_correct, current_charge.get().scope, used - reserved)
 
 
+def cap_run(connection: Connection, run: str, cap: BudgetSettings) -> None:
+    """In the store, since any worker may take the run's jobs."""
+    connection.execute(
+        upsert(connection, spending)
+        .values(scope=run, since=time.time(), **cap.model_dump())
+        .on_conflict_do_update(index_elements=["scope"], set_=cap.model_dump())
+    )
+
+
 def admit(connection: Connection, charge: Charge, cap: BudgetSettings, now: float) -> str | None:
     """Count a job that wants paid calls. Returns why it may not have them, if so."""
     today = connection.execute(
@@ -117,7 +126,8 @@ def reserve(connection: Connection, scope: str, tokens: int, cap: BudgetSettings
     reserved = connection.execute(
         update(spending)
         .filter_by(scope=scope)
-        .where(spending.c.calls < cap.max_calls, spending.c.tokens + tokens <= cap.max_tokens)
+        .where(spending.c.calls < func.coalesce(spending.c.max_calls, cap.max_calls))
+        .where(spending.c.tokens + tokens <= func.coalesce(spending.c.max_tokens, cap.max_tokens))
         .values(calls=spending.c.calls + 1, tokens=spending.c.tokens + tokens)
     )
     return reserved.rowcount == 1
@@ -130,8 +140,9 @@ def _correct(connection: Connection, scope: str, tokens: int) -> None:
 
 
 def _spent(charge: Charge, cap: BudgetSettings) -> str:
-    whose = "This run's" if charge.run else "Today's"
-    return f"{whose} cap of {cap.max_calls:,} calls and {cap.max_tokens:,} tokens is spent."
+    if charge.run:
+        return "This run's cap is spent."
+    return f"Today's cap of {cap.max_calls:,} calls and {cap.max_tokens:,} tokens is spent."
 
 
 class StoredPacer:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, Connection, Table, case, func, select, true
 
+from spanjudge.evaluation.extraction.skips import NOTHING_TO_JUDGE
 from spanjudge.evaluation.results import MetricKey, Tally
 
 from .schema import JobState, Lane, deliveries, jobs, results, spending, traces, turns, workers
@@ -23,6 +24,8 @@ class ProjectStatus:
     turns: int = 0
     waiting: int = 0
     """Jobs, one for each turn and evaluator."""
+    held: int = 0
+    """Jobs of a backfill that is still being read, or was interrupted then."""
     lag_seconds: float = 0.0
     flagged: int = 0
     not_sampled: dict[str, int] = field(default_factory=dict)
@@ -60,6 +63,10 @@ def status(connection: Connection, projects: Collection[str], alive_seconds: flo
     _count_results(connection, found, chosen(jobs))
     _count_causes(connection, found, chosen(jobs))
     _count_deliveries(connection, found, chosen(deliveries))
+    for each in found.values():
+        damaged = sum(n for code, n in each.skipped.items() if code not in NOTHING_TO_JUDGE)
+        for tally in each.metrics.values():
+            tally.readable = each.turns / (each.turns + damaged)
     now = time.time()
     alive = connection.scalar(select(func.count()).where(workers.c.beat_at > now - alive_seconds))
     spent = connection.execute(select(spending).filter_by(scope=day_of(now))).first()
@@ -93,7 +100,9 @@ def _count_jobs(
         project.not_sampled[evaluator] = project.not_sampled.get(evaluator, project.turns) - count
         if lane == Lane.FLAGGED:
             project.flagged += count
-        if state != JobState.DONE:
+        if state == JobState.HELD:
+            project.held += count
+        elif state != JobState.DONE:
             project.waiting += count
             if lane == Lane.LIVE:
                 project.lag_seconds = max(project.lag_seconds, time.time() - oldest)

@@ -13,7 +13,7 @@ from spanjudge.evaluation.extraction import SkippedTrace
 from spanjudge.evaluation.interface import digest
 from spanjudge.evaluation.spans import Span
 
-from . import search, timings
+from . import outbox, search, timings
 from .schema import traces, turns
 
 
@@ -36,9 +36,13 @@ class StoredTurn:
     project: str
     trace_id: str
     turn: Turn
+    cleared: bool
+    """Whether the store's copy of its text has expired."""
 
 
-def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn]:
+def save(
+    connection: Connection, findings: Sequence[Finding], sinks: Sequence[str] = ()
+) -> list[StoredTurn]:
     """Bring the stored turns in line with the findings. Returns every turn found, new or not."""
     known = defaultdict(list)
     columns = [c for c in turns.c if c.name != "content"]
@@ -52,7 +56,7 @@ def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn
     stored: list[StoredTurn] = []
     fresh: list[tuple[Finding, Turn]] = []
     withdrawn: list[int] = []
-    with_new_text: list[tuple[int, str, Turn]] = []
+    outdated: list[int] = []
     notes = []
     for finding in findings:
         earlier = {row.id: row for row in known[finding.trace_id]}
@@ -63,18 +67,19 @@ def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn
                 fresh.append((finding, turn))
                 continue
             del earlier[twin.id]
-            stored.append(_stored(twin.id, finding, turn))
-            if twin.cleared:  # by retention; a backfill may want to judge it again
-                connection.execute(update(turns).filter_by(id=twin.id).values(_text(turn)))
-                with_new_text.append((twin.id, finding.project, turn))
+            stored.append(_stored(twin.id, finding, turn, twin.cleared))
         if finding.supersedes:
             withdrawn += earlier
+            # On the same span, the new turn's scores will take the place of the old.
+            reused = {turn.origin.span_id for turn in found if turn.origin}
+            outdated += [row.id for row in earlier.values() if row.span_id not in reused]
         has_turns = found or (earlier and not finding.supersedes)
         skips = [item for item in finding.items if isinstance(item, SkippedTrace)]
         code, reason = (skips[0].code, skips[0].reason) if skips and not has_turns else (None, None)
         notes.append({"noted": finding.trace_id, "skip_code": code, "skip_reason": reason})
 
     if withdrawn:
+        outbox.retract(connection, outdated, sinks)
         connection.execute(delete(turns).where(turns.c.id.in_(withdrawn)))
     if notes:
         connection.execute(update(traces).where(traces.c.trace_id == bindparam("noted")), notes)
@@ -85,13 +90,20 @@ def save(connection: Connection, findings: Sequence[Finding]) -> list[StoredTurn
         )
         added = [_stored(turn_id, *pair) for turn_id, pair in zip(ids, fresh, strict=True)]
         stored += added
-        with_new_text += [(each.id, each.project, each.turn) for each in added]
-    search.index(connection, with_new_text)
+        search.index(connection, [(each.id, each.project, each.turn) for each in added])
     with_turns = {each.trace_id for each in stored}
     for supersedes in (True, False):
         chosen = (f for f in findings if f.supersedes == supersedes and f.trace_id in with_turns)
         timings.save(connection, {f.trace_id: f.spans for f in chosen}, replace=supersedes)
     return stored
+
+
+def restore_text(connection: Connection, stored: Sequence[StoredTurn]) -> None:
+    """Bring back expired text, for turns that are to be judged again."""
+    cleared = [each for each in stored if each.cleared]
+    for each in cleared:
+        connection.execute(update(turns).filter_by(id=each.id).values(_text(each.turn)))
+    search.index(connection, [(each.id, each.project, each.turn) for each in cleared])
 
 
 def _is_twin(row: Any, turn: Turn, finding: Finding) -> bool:
@@ -106,8 +118,8 @@ def _fingerprint(turn: Turn) -> str:
     return digest(turn.question, history, [context.text for context in turn.contexts], turn.answer)
 
 
-def _stored(turn_id: int, finding: Finding, turn: Turn) -> StoredTurn:
-    return StoredTurn(turn_id, finding.project, finding.trace_id, turn)
+def _stored(turn_id: int, finding: Finding, turn: Turn, cleared: bool = False) -> StoredTurn:
+    return StoredTurn(turn_id, finding.project, finding.trace_id, turn, cleared)
 
 
 def _text(turn: Turn) -> dict[str, Any]:

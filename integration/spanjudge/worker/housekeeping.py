@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections.abc import Awaitable, Callable
 
 from spanjudge.settings import Settings
 from spanjudge.store import heartbeats, inbox, jobs, privacy
@@ -13,17 +14,23 @@ from .logs import log
 
 
 class Housekeeper:
-    def __init__(self, database: Database, engine: Engine, settings: Settings, worker: str) -> None:
+    def __init__(
+        self,
+        database: Database,
+        engine: Engine,
+        settings: Settings,
+        beat: Callable[[], Awaitable[None]],
+    ) -> None:
         self._database = database
         self._engine = engine
         self._settings = settings
-        self._worker = worker
+        self._beat = beat
         self._last_beat: float | None = None
         self._watching_since = -math.inf
 
     async def beat(self) -> bool:
         timeout = self._settings.worker.takeover_seconds
-        await self._database.write(heartbeats.beat, self._worker)
+        await self._beat()
         now = time.monotonic()
         # After an outage of the database every worker looks dead. Give them time to return.
         if self._last_beat is not None and now - self._last_beat > timeout / 2:

@@ -3,14 +3,15 @@
 import time
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import Connection
 
 from spanjudge.evaluation import Turn
 from spanjudge.evaluation.extraction import SkippedTrace, extract_turns
 from spanjudge.evaluation.spans import Span
-from spanjudge.settings import Settings
-from spanjudge.store import feedback, inbox, jobs, turns
+from spanjudge.settings import Sampling, Settings
+from spanjudge.store import feedback, heartbeats, inbox, jobs, turns
 from spanjudge.store.schema import JobState, Lane
 
 from .logs import logger
@@ -56,14 +57,14 @@ class Intake:
             turns.Finding(key, project, self._extract(key, groups[key]), False, groups[key])
             for key in inbox.register(connection, project, groups, keeps_spans=False)
         ]
-        self._order(connection, turns.save(connection, findings), run)
+        self._order(connection, findings, run)
 
-    def assemble(self, connection: Connection, projects: Collection[str]) -> int:
+    def assemble(self, connection: Connection, projects: Collection[str], until: float) -> int:
         """Deal with some traces that have gone quiet. Returns how many."""
         now = time.time()
         findings = []
         plans: list[tuple[str, float | None, float | None]] = []
-        for trace in inbox.take_ready(connection, projects):
+        for trace in inbox.take_ready(connection, projects, until):
             deadline = trace.last_span_at + self.settings.worker.root_wait_seconds
             rooted = inbox.has_root(trace.spans)
             if not rooted and deadline > now:
@@ -78,7 +79,7 @@ class Intake:
             plans.append(
                 (trace.trace_id, None, now + min(keep, self.settings.retention_days * 86_400))
             )
-        self._order(connection, turns.save(connection, findings), None)
+        self._order(connection, findings, None)
         inbox.schedule(connection, plans)
         return len(plans)
 
@@ -102,19 +103,41 @@ class Intake:
             return [SkippedTrace(trace_id, "unreadable", reason)]
         return found
 
+    def plan(self, projects: Collection[str]) -> dict[str, Any]:
+        """What this worker judges, as the other workers need to know it."""
+        rules = {name: self.settings.sampling.get(name, Sampling()) for name in self.evaluators}
+        return {"projects": list(projects), "rules": {n: r.model_dump() for n, r in rules.items()}}
+
+    def _rules(self, connection: Connection, project: str, live: bool) -> dict[str, Sampling]:
+        """A live trace is assembled once, so it gets the evaluators of all its workers."""
+        alive = self.settings.worker.takeover_seconds
+        plans = [*(heartbeats.plans(connection, alive) if live else ()), self.plan([project])]
+        return {
+            name: Sampling(**rule)
+            for plan in plans
+            if project in plan["projects"]
+            for name, rule in plan["rules"].items()
+        }
+
     def _order(
-        self, connection: Connection, stored: Sequence[turns.StoredTurn], run: Run | None
+        self, connection: Connection, findings: Sequence[turns.Finding], run: Run | None
     ) -> None:
+        stored = turns.save(connection, findings, self.sinks)
+        projects = {each.project for each in stored}
+        rules = {project: self._rules(connection, project, run is None) for project in projects}
         terms = (Lane.BACKFILL, run.name, JobState.HELD, run.replaces) if run else (Lane.LIVE,)
         jobs.create(
             connection,
             [
                 jobs.Order(each.id, name, each.project, *terms)
                 for each in stored
-                for name in self.evaluators
-                if is_sampled(each.turn, self.settings.sampling.get(name))
+                for name, rule in rules[each.project].items()
+                if is_sampled(each.turn, rule)
             ],
         )
+        if cleared := [each for each in stored if each.cleared]:
+            due = jobs.unfinished_turns(connection, [each.id for each in cleared])
+            turns.restore_text(connection, [each for each in cleared if each.id in due])
         if run is None and stored:  # a thumbs down can come before its trace
             trace_ids = [each.trace_id for each in stored]
             if disliked := feedback.disliked(connection, trace_ids):

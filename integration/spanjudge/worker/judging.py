@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from spanjudge.evaluation import Evaluator, Failed, Skipped, Turn
 from spanjudge.evaluation.results import Judgement, outcome_status, unjudged
 from spanjudge.evaluation.runner import judge_turn
-from spanjudge.store import jobs, results
+from spanjudge.store import feedback, jobs, results
 from spanjudge.store.database import Database
 from spanjudge.store.grouping import GroupCommit
 from spanjudge.store.schema import JobState, Lane
@@ -34,10 +34,21 @@ class Recorder:
     """Stores results at once, in one transaction for all that finished together."""
 
     def __init__(self, database: Database, sinks: Sequence[str], on_stored: Callable[[], None]):
-        self._group: GroupCommit[results.Finished] = GroupCommit(
-            database, lambda connection, finished: results.record(connection, finished, sinks)
-        )
+        self._group: GroupCommit[results.Finished] = GroupCommit(database, self._write)
+        self._sinks = sinks
         self._on_stored = on_stored
+
+    def _write(self, connection: Connection, finished: list[results.Finished]) -> None:
+        results.record(connection, finished, self._sinks)
+        # A thumbs down that came while the job was waiting takes effect now.
+        passed_over = [
+            each.judgement.turn.origin.trace_id
+            for each in finished
+            if each.judgement.turn.origin
+            and any(map(results.is_worth_retrying, each.judgement.outcomes.values()))
+        ]
+        if passed_over and (disliked := feedback.disliked(connection, passed_over)):
+            jobs.flag(connection, disliked, ())
 
     async def record(self, finished: results.Finished) -> None:
         await self._group.add(finished)

@@ -1,9 +1,13 @@
 """Which turns an evaluator judges. The same trace always gets the same answer."""
 
 import hashlib
+import logging
+from functools import cache
 
 from spanjudge.evaluation import Turn
 from spanjudge.settings import Sampling
+
+from .logs import log
 
 
 def draw(trace_id: str, purpose: str) -> float:
@@ -12,10 +16,20 @@ def draw(trace_id: str, purpose: str) -> float:
     return int.from_bytes(digest) / 2**48
 
 
-def is_sampled(turn: Turn, rule: Sampling | None) -> bool:
+@cache
+def _warn_of_no_environment() -> None:
+    message = (
+        "A sampling rule names environments, but some turns have none and are passed over. Phoenix "
+        "drops resource attributes: use instrument(environment=...), which puts it on the spans."
+    )
+    log(logging.WARNING, "no_environment", message)
+
+
+def is_sampled(turn: Turn, rule: Sampling) -> bool:
     origin = turn.origin
-    if rule is None or origin is None:
-        return True
+    assert origin
+    if rule.environments and origin.environment is None:
+        _warn_of_no_environment()
     return (
         (not rule.environments or origin.environment in rule.environments)
         and (not rule.tags or not set(rule.tags).isdisjoint(turn.tags))

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
@@ -60,6 +61,8 @@ class Worker:
         """Those in the settings, and any that has reached a worker's own receiver."""
         self._id = worker
         self._backlog = 0
+        self.until = math.inf
+        """A single pass leaves the traces that gain a span after this to the other workers."""
         self.intake = Intake(settings, self.names, [sink.name for sink in backends.sinks])
         self.followers = {
             source.label: Follower(database, self.intake, source, None if once else worker)
@@ -78,8 +81,8 @@ class Worker:
         async def run_batch(evaluator: str, batch: str) -> None:
             await self._desks[evaluator].run_batch(batch)
 
-        await self.database.write(heartbeats.beat, self._id)
         await self._measure()
+        await self._beat(once)
         async with running_engine(self.database, self._id, self.names, run_batch) as engine:
             self._make_loops(engine, once)
             tasks = [asyncio.create_task(loop.run()) for loop in self.loops.values()]
@@ -99,7 +102,7 @@ class Worker:
 
     def _make_loops(self, engine: Engine, once: bool) -> None:
         limits = self.settings.worker
-        keeper = Housekeeper(self.database, engine, self.settings, self._id)
+        keeper = Housekeeper(self.database, engine, self.settings, partial(self._beat, once))
         loops = [
             Loop("heartbeat", keeper.beat, min(limits.takeover_seconds / 6, 2)),
             Loop("housekeeping", keeper.tidy, 10),
@@ -116,6 +119,11 @@ class Worker:
         loops += [] if once else self._watcher.loops()
         self.loops = {loop.name: loop for loop in loops}
 
+    async def _beat(self, once: bool) -> None:
+        # A single pass will be gone before it could judge what the others order for it.
+        plan = None if once else self.intake.plan(self.projects)
+        await self.database.write(heartbeats.beat, self._id, plan)
+
     async def _follow(self, follower: Follower, once: bool) -> bool:
         # A full worker leaves spans in the source; a single pass ends once it has caught up.
         if self._is_full() or (once and follower.caught_up):
@@ -126,7 +134,7 @@ class Worker:
         ready_at = await self.database.read(inbox.next_ready_at, self.projects)
         if ready_at is None or ready_at > time.time():
             return False
-        assembled = await self.database.write(self.intake.assemble, self.projects)
+        assembled = await self.database.write(self.intake.assemble, self.projects, self.until)
         self._wake("dispatch")
         return assembled >= inbox.PAGE
 
@@ -214,11 +222,7 @@ async def open_worker(
         worker = Worker(settings, database, backends, evaluators, identity, once, on_judgement)
         # Before the judges load, so that traffic during a model's download is not passed over.
         for follower in worker.followers.values():
-            try:
-                await follower.begin()
-            except UnavailableError:
-                if once:
-                    raise
+            await follower.begin()
         await stack.enter_async_context(started(evaluators))
         await stack.enter_async_context(worker.running(once))
         yield worker

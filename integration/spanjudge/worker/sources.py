@@ -38,7 +38,7 @@ class Source(Protocol):
     """Longer than one read takes."""
 
     async def present(self) -> dict[str, Any]:
-        """The state of a tail that starts now."""
+        """The state of a tail that starts now, even if the backend is down."""
 
     def tail(self, state: dict[str, Any]) -> Tail: ...
 
@@ -62,16 +62,15 @@ class Follower:
         self._renew_at = 0.0
         self.caught_up = False
 
-    async def begin(self) -> bool:
-        """Fix where a new worker starts. Returns True if that was just now."""
+    async def begin(self) -> None:
+        """Fix where a new worker starts."""
         if await self._database.read(cursors.load, *self._key):
-            return False
+            return
         state = await self._source.present()
         await self._database.write(cursors.save, *self._key, state, if_unset=True)
         project = self._source.project
         message = f"Project {project!r}: starting at the present. --since scores older traces."
         log(logging.INFO, "tail_began", message, project=project, source=self._source.name)
-        return True
 
     async def step(self) -> bool:
         # Taken out until its spans are stored, so that any failure resumes from the saved state.
@@ -117,10 +116,9 @@ async def read_backfill(
 ) -> None:
     """Store the project's older turns, with their jobs held until the cost is known."""
     key = f"{source.name}-backfill", source.project
-    asked = [request.wording, request.replaces, list(intake.evaluators)]
     state = await database.read(cursors.load, *key)
-    if not state or state["asked"] != asked:
-        state = {"asked": asked, "since": request.since, "place": None}
+    if not state or state["run"] != run.name:
+        state = {"run": run.name, "since": request.since, "place": None}
 
     def store(connection: Connection, spans: Sequence[Span], state: dict[str, Any]) -> None:
         intake.receive_whole(connection, source.project, spans, run)

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ..files import json_safe
-from ..spans import Span
+from ..spans import USER_KEYS, Span
 from ..turn import Origin
 from .attributes import first, items, label, nested
 from .steps import Step
@@ -47,7 +47,7 @@ def describe(
             top.span.start if 0 < top.span.start < _LAST_SECOND else 0, UTC
         ),
         session=label(first(known, "session.id", "gen_ai.conversation.id")),
-        user=label(first(known, "user.id", "enduser.id")),
+        user=label(first(known, *USER_KEYS)),
         environment=label(first(known, *_ENVIRONMENTS)),
         app_version=label(first(known, "service.version", "langfuse.version", "langfuse.release")),
         model=label(first(writer.attributes, *_MODELS)),

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 MAX_SPANS = 20_000
 
+NOTHING_TO_JUDGE = ("no_ai_spans", "no_retrieval", "request_failed")
+"""Every other reason means that an answer went unjudged, which counts against coverage."""
+
 REASONS = {
     "no_ai_spans": (
         "No span follows OpenInference or the OpenTelemetry GenAI conventions. Call "

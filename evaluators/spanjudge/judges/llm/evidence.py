@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from spanjudge.judges.sentences import split_sentences
+from spanjudge.evaluation.sentences import split_sentences
 
 from .prompt import escape
 from .sheet import Passage

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from spanjudge.judges.sentences import split_sentences
+from spanjudge.evaluation.sentences import split_sentences
 
 from .words import stems, terms
 

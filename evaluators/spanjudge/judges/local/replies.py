@@ -2,7 +2,7 @@
 
 import re
 
-from spanjudge.judges.sentences import split_sentences
+from spanjudge.evaluation.sentences import split_sentences
 
 from .words import stems, words
 

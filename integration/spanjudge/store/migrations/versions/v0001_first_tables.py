@@ -29,10 +29,12 @@ def upgrade() -> None:
         sa.Column("positive", sa.Boolean(), nullable=False),
         sa.Column("user_id", sa.Text()),
         sa.Column("comment", sa.Text()),
+        sa.Column("text_since", sa.Double()),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("span_id"),
         sqlite_autoincrement=True,
     )
+    op.create_index("ix_feedback_text_since", "feedback", ["text_since"])
     op.create_index("ix_feedback_trace_id", "feedback", ["trace_id"])
     op.create_index("ix_feedback_user_id", "feedback", ["user_id"])
     op.create_table(
@@ -69,6 +71,8 @@ def upgrade() -> None:
         sa.Column("offered", sa.BigInteger(), nullable=False),
         sa.Column("admitted", sa.BigInteger(), nullable=False),
         sa.Column("rate", sa.Double(), nullable=False),
+        sa.Column("max_calls", sa.BigInteger()),
+        sa.Column("max_tokens", sa.BigInteger()),
         sa.PrimaryKeyConstraint("scope"),
     )
     op.create_table(
@@ -122,6 +126,7 @@ def upgrade() -> None:
         "workers",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("beat_at", sa.Double(), nullable=False),
+        sa.Column("plan", sa.JSON()),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
@@ -134,6 +139,7 @@ def upgrade() -> None:
         sa.Column("state", sa.Text(), nullable=False),
         sa.Column("run", sa.Text(), nullable=False),
         sa.Column("replaces", sa.Boolean(), nullable=False),
+        sa.Column("displaced", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.Double(), nullable=False),
         sa.Column("batch", sa.Text()),
         sa.Column("starts", sa.Integer(), nullable=False),
@@ -196,6 +202,7 @@ def upgrade() -> None:
         sa.Column("job_id", ID),
         sa.Column("feedback_id", ID),
         sa.Column("due_at", sa.Double()),
+        sa.Column("retraction", sa.JSON()),
         sa.Column("missing_since", sa.Double()),
         sa.Column("error", sa.Text()),
         sa.ForeignKeyConstraint(["feedback_id"], ["feedback.id"], ondelete="CASCADE"),
