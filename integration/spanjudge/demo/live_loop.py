@@ -12,7 +12,7 @@ from spanjudge.evaluation.results import Judgement
 from spanjudge.phoenix.embedded import EmbeddedPhoenix, embedded_phoenix
 from spanjudge.processes import child
 from spanjudge.settings import Settings, make_state_folder
-from spanjudge.store import cursors, results
+from spanjudge.store import heartbeats, results
 from spanjudge.store.database import Database
 from spanjudge.tracing import instrument
 
@@ -73,6 +73,7 @@ def live_loop(
     # The environment's backends and keys may be production's.
     for name in [name for name in os.environ if name.startswith(_FOREIGN)]:
         del os.environ[name]
+    began = time.time()
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(Settings())))
         phoenix = stack.enter_context(embedded_phoenix(make_state_folder(), port))
@@ -81,14 +82,15 @@ def live_loop(
         )
         loop = LiveLoop(phoenix, App(passages, load_model()), database, worker)
         phoenix.wait_until_ready()
-        # A new worker starts at the present, so no question may come before it.
-        while not _is_tailed(database):
+        # A new worker starts at the present, and may first have to download its models.
+        while not _is_watched(database, began):
             loop.check_alive()
             time.sleep(0.2)
         instrument(PROJECT, endpoint=phoenix.url, instrumentors=False)
         yield loop
 
 
-def _is_tailed(database: Database) -> bool:
+def _is_watched(database: Database, since: float) -> bool:
     with database.reading() as connection:
-        return cursors.load(connection, cursors.TAILED, PROJECT) is not None
+        plans = heartbeats.plans(connection, time.time() - since)
+    return any(PROJECT in plan["projects"] for plan in plans)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from spanjudge.evaluation.errors import unknown
 from spanjudge.evaluation.spans import Span
-from spanjudge.store import cursors, inbox
+from spanjudge.store import inbox
 
 from .api import Phoenix, PhoenixError
 
@@ -42,7 +42,7 @@ class Gaps(NamedTuple):
 
 
 class PhoenixSource:
-    name = cursors.TAILED
+    name = "phoenix"
     lease_seconds = 8.0
 
     def __init__(self, phoenix: Phoenix, project: str) -> None:

@@ -8,7 +8,6 @@ from sqlalchemy import Connection, delete, select, update
 from .database import upsert
 from .schema import cursors
 
-TAILED = "phoenix"
 """The source under which Phoenix's tail is kept."""
 RECEIVED = "otlp"
 """Rows under this source only note which projects have reached a worker's own receiver."""

@@ -25,7 +25,7 @@ from .models import Precision
 from .panel import DEFAULT_MODELS, Panel, default_threads
 
 # Raise this with any change to the rules or signals that the fitted weights do not reflect.
-_RULES = 1
+_RULES = 2
 _ROLES = {
     "faithfulness": ("entailer", "reader"),
     "answer_relevance": ("reranker", "reader", "embedder"),
@@ -115,6 +115,9 @@ class _Session:
         if not self.any_language and (part := foreign_part(turn, NEEDS[metric])):
             return Skipped(f"The local judge reads English only, and {part} is not.", "language")
         outcome: Outcome = getattr(judge, metric)(turn)
+        if isinstance(outcome, Score) and outcome.value < 0.01 and not outcome.context_scores:
+            # Phoenix would show 0.00004 as 4e-5, which at a glance is a high score.
+            outcome = replace(outcome, value=round(outcome.value, 2))
         fitted = self.calibration.fitted_for
         if isinstance(outcome, Score) and any(
             fitted.get(role) != self.sources[role].revision for role in _ROLES[metric]
