@@ -115,9 +115,8 @@ class _Session:
         if not self.any_language and (part := foreign_part(turn, NEEDS[metric])):
             return Skipped(f"The local judge reads English only, and {part} is not.", "language")
         outcome: Outcome = getattr(judge, metric)(turn)
-        if isinstance(outcome, Score) and outcome.value < 0.01 and not outcome.context_scores:
-            # Phoenix would show 0.00004 as 4e-5, which at a glance is a high score.
-            outcome = replace(outcome, value=round(outcome.value, 2))
+        if isinstance(outcome, Score):
+            outcome = _rounded(outcome)
         fitted = self.calibration.fitted_for
         if isinstance(outcome, Score) and any(
             fitted.get(role) != self.sources[role].revision for role in _ROLES[metric]
@@ -125,6 +124,13 @@ class _Session:
             reason = f"{outcome.reason}\nThe weights were fitted for other models than these."
             return replace(outcome, reason=reason, details={**outcome.details, "calibrated": False})
         return outcome
+
+
+def _rounded(score: Score) -> Score:
+    """Backends show every digit, and 0.00004 as 4e-5, which at a glance is a high score."""
+    each = tuple(round(value, 4) for value in score.context_scores)
+    digits = 4 if each or score.value >= 0.01 else 2
+    return replace(score, value=round(score.value, digits), context_scores=each)
 
 
 async def _in_daemon_thread(work: Callable[[], object]) -> None:
