@@ -88,6 +88,9 @@ services:
       SPANJUDGE_TOKEN: ${SPANJUDGE_TOKEN:?run make .env}
       SPANJUDGE_PROJECTS: ${SPANJUDGE_PROJECTS:-tent-shop}
       SPANJUDGE_EVALUATORS: ${SPANJUDGE_EVALUATORS:-local}
+      SPANJUDGE_WEBHOOK_URL:
+      SPANJUDGE_ALERT_URLS:
+      SPANJUDGE_TRACE_LINK: http://localhost:6006/redirects/traces/{trace_id}
       PHOENIX_COLLECTOR_ENDPOINT: http://phoenix:6006
       OPENAI_API_KEY:
       OPENAI_BASE_URL:
