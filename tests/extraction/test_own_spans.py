@@ -108,3 +108,11 @@ def test_hidden_text(start, monkeypatch, switch, reranks):
         with request(QUESTION):
             list(write(search(QUESTION, 1)[0]["text"]))
     assert trace.skip() == "redacted"
+
+
+def test_an_empty_retrieval_gives_a_turn_however_long_the_instructions(start):
+    trace = start()
+    with request(QUESTION) as asked:
+        search(QUESTION, count=0)
+        asked.answer("".join(write("Be brief and polite. " * 200 + QUESTION)))
+    assert said(trace.turn()) == (QUESTION, [], ANSWER)

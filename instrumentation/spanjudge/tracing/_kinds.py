@@ -193,7 +193,8 @@ class Retrieval(Step):
 
     def _closing(self) -> dict[str, Any]:
         if not self._unread:
-            return self._found or {}
+            # Said outright, since no attribute could also mean that nobody recorded the documents.
+            return {keys.OUTPUT: "[]"} if self._found == {} else self._found or {}
         # Some documents would pass for all of them, and none for an empty retrieval.
         cure = "pass a list, or read the iterator that step.documents() returns inside the block"
         warn(f"the documents of a {self.default_name} were not recorded", cure)
