@@ -157,6 +157,13 @@ async def test_a_cut_reply_is_tried_once_with_more_room_and_never_read(server, c
     assert [request.body["max_tokens"] for request in server.requests] == [100, 400]
 
 
+async def test_a_cut_reply_stays_one_when_the_model_allows_no_more_room(server, connect):
+    server.script(Text("{", "length"), Http(400, "max_tokens is too large: 8192."))
+    with pytest.raises(TruncatedError):
+        await ask(await connect())
+    assert len(server.requests) == 2
+
+
 async def test_refused_parameters_are_learnt(server, connect):
     def reasoning_model(request):
         if "max_tokens" in request.body:

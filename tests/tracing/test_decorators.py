@@ -3,6 +3,9 @@
 import asyncio
 import contextvars
 import inspect
+import sqlite3
+import weakref
+from contextlib import closing
 from dataclasses import dataclass
 from types import SimpleNamespace as Object
 
@@ -308,3 +311,25 @@ def test_shapes_of_streams(traced, chunks, answer, tokens):
     attributes = traced.one("LLM").attributes
     assert attributes.get("output.value") == answer
     assert attributes.get("llm.token_count.prompt") == tokens
+
+
+def test_what_an_app_returns_is_never_read_or_replaced_to_its_harm(start, faults_expected):
+    start()
+
+    class StreamedResponse:
+        read = False
+
+        def __iter__(self):
+            return iter(())
+
+        @property
+        def text(self):
+            self.read = True
+
+    assert not generation(lambda prompt: StreamedResponse())("Where?").read
+
+    dead = weakref.proxy(StreamedResponse())
+    assert generation(lambda prompt: dead)("Where?") is dead
+
+    with closing(sqlite3.connect(":memory:")) as database, retrieval("Where?") as step:
+        assert step.documents(database.execute("SELECT 'a'")).fetchall() == [("a",)]

@@ -49,7 +49,8 @@ def text_of(value: Any, depth: int = 0) -> str | None:
         return value
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    if depth > _DEEPEST:
+    # On a streamed HTTP response, merely reading `.text` would wait for it and use it up.
+    if depth > _DEEPEST or is_one_shot(value):
         return None
     if isinstance(value, tuple):
         # As in `return answer, sources`.

@@ -74,15 +74,16 @@ async def _await(run: _Run, pending: Awaitable[Any]) -> Any:
 
 def _conclude(run: _Run, result: Any) -> Any:
     """End the step, unless the result is work still to be done."""
-    step = run.step
-    if isinstance(result, str | list) or step.trace_id is None:
+    # Not isinstance, which runs a proxy's own code, and that may raise.
+    step, kind = run.step, type(result)
+    if issubclass(kind, str | list) or step.trace_id is None:
         pass
-    elif isinstance(result, CoroutineType):
+    elif kind is CoroutineType:
         return _ends(step, _await(run, result))
-    elif isinstance(result, AsyncGeneratorType):
+    elif kind is AsyncGeneratorType:
         return _ends(step, _async_stream(lambda: (run, result))())
     # Other iterators, such as a client's stream or a cursor, have methods that the app may need.
-    elif isinstance(result, Iterator) and type(result).__module__ in ("builtins", "itertools"):
+    elif issubclass(kind, Iterator) and kind.__module__ in ("builtins", "itertools"):
         return _ends(step, _stream(lambda: (run, result))())
     # Starlette's StreamingResponse.
     elif isinstance(body := inspect.getattr_static(result, "body_iterator", 0), AsyncIterable):

@@ -141,6 +141,20 @@ class Generation(_AnsweringStep):
         return attributes | counts
 
 
+class _Watched(Iterator[Any]):
+    """An iterator that is read through another, and keeps its methods, such as a cursor's."""
+
+    def __init__(self, original: object, items: Iterator[Any]) -> None:
+        self._original = original
+        self._items = items
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
 class Retrieval(Step):
     kind = "RETRIEVER"
     default_name = "retrieval"
@@ -159,7 +173,7 @@ class Retrieval(Step):
         """
         self._take(documents, streamed=False)
         if self._unread and isinstance(documents, Iterator):
-            return cast(Documents, self._pass_through(documents))
+            return cast(Documents, _Watched(documents, self._pass_through(documents)))
         return documents
 
     def _pass_through(self, documents: Iterator[Any]) -> Iterator[Any]:

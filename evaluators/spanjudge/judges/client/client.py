@@ -181,6 +181,10 @@ class JudgeClient:
                     "/chat/completions", body, tokens, dialect.output_limit
                 )
             except RefusedError as refusal:
+                if dialect.output_limit > first.output_limit:  # the model cannot write that much
+                    raise TruncatedError(
+                        "The judge's reply was cut off at its output limit."
+                    ) from None
                 complaint = str(refusal).replace(self._address.url, "")
                 if (adapted := dialect.after(complaint, schema is not None)) is None:
                     raise JudgeError(str(refusal)) from None
