@@ -79,6 +79,35 @@ def test_nanoseconds_and_a_metric_in_two_spellings(tmp_path):
     assert (alert.incident.metric, alert.incident.began) == ("tone", START + 200)
 
 
+def test_a_newest_first_file_of_bare_dates_is_read_from_its_end(tmp_path):
+    rows = [f"2027-01-{1 + n // 110:02},{value}" for n, value in enumerate(FALL)]
+    ((_, row, _),) = alerts(write(tmp_path / "a.csv", "time,value", *rows))
+    assert alerts(write(tmp_path / "b.csv", "time,value", *rows[::-1])) == [
+        ("value", 219 - row, "down")
+    ]
+
+
+@pytest.mark.parametrize("status", ["FAILED", "Error", " Skipped"])
+def test_a_failure_in_any_case_is_no_score(tmp_path, status):
+    rows = (f"{n},{value},{'OK' if value else status}" for n, value in enumerate(FALL))
+    result = replay(write(tmp_path / "a.csv", "time,value,status", *rows), 0.05)
+    assert (result.alerts, result.unscored) == ([], 20)
+
+
+@pytest.mark.parametrize(("columns", "found"), [("name,note", ["0", "1"]), ("name,metric", ["m"])])
+def test_name_is_the_metric_unless_that_has_a_column(tmp_path, columns, found):
+    rows = (f"{n},{value},{value},m" for n, value in enumerate(FALL))
+    result = replay(write(tmp_path / "a.csv", f"time,value,{columns}", *rows), 0.05)
+    assert [each.metric for each in result.series] == found
+
+
+@pytest.mark.parametrize("name", ["Refusal_Rate", "refusal rate", "RefusalRate", "REFUSAL-RATE"])
+def test_more_refusals_are_worse_in_any_spelling(tmp_path, name):
+    rows = (f"{n},{1 - value},{name}" for n, value in enumerate(FALL))
+    (alert,) = replay(write(tmp_path / "a.csv", "time,value,metric", *rows), 0.05).alerts
+    assert (alert.incident.metric, alert.incident.worse) == ("refusal_rate", True)
+
+
 def test_versions_are_not_pooled(tmp_path):
     rows = (f"{n},{value},local,v{value}" for n, value in enumerate(FALL))
     assert alerts(write(tmp_path / "a.csv", "time,value,evaluator,version", *rows)) == []

@@ -4,10 +4,9 @@ import gc
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ from .watch import summarise
 _COLUMNS = {
     "time": ("timestamp", "start_time", "created_at", "datetime", "date"),
     "value": ("score",),
-    "metric": (),
+    "metric": ("metric_name", "annotation_name", "name"),
     "session": ("session_id", "conversation_id"),
     "status": (),
     "evaluator": (),
@@ -40,6 +39,8 @@ _COLUMNS = {
 _NAMING = (*Key._fields, "evaluator_version", "metric")
 _PLAIN_NUMBER = re.compile(r"\d{1,8}(\.\d+)?")
 """Too small for seconds since 1970: a step, or seconds from some start."""
+_UNSCORED = {"failed", "error", "errored", "skipped"}
+_REFUSALS = re.compile(r"refusal[\W_]*rate")
 _LARGEST = 1e12
 _STREAMS = 1000
 _COMPARED = 300
@@ -70,8 +71,8 @@ def replay(path: Path, budget: float) -> Replay:
     result = Replay()
     with _no_garbage_collection():
         streams = _read(path, result)
+        _put_in_order(streams.values())
     for (key, version, metric), scores in sorted(streams.items()):
-        scores.sort(key=itemgetter(0))
         times, values = (np.array([score[n] for score in scores]) for n in (0, 1))
         detector = Detector(metric != REFUSAL_RATE)
         changes = detector.feed(
@@ -99,9 +100,8 @@ def _read(path: Path, result: Replay) -> dict[tuple[Key, str, str], list[_Score]
     for row in table.rows:
         cells = row.values
         try:
-            value = (
-                None if cells.get("status") in ("failed", "skipped") else _value(cells.get("value"))
-            )
+            unscored = str(cells.get("status")).strip().casefold() in _UNSCORED
+            value = None if unscored else _value(cells.get("value"))
             if value is None:
                 result.unscored += 1
                 continue
@@ -122,9 +122,21 @@ def _read(path: Path, result: Replay) -> dict[tuple[Key, str, str], list[_Score]
     merged: dict[tuple[Key, str, str], list[_Score]] = defaultdict(list)
     spellings: dict[str, str] = {}
     for (evaluator, project, environment, version, metric), scores in streams.items():
-        name = spellings.setdefault(unicodedata.normalize("NFKC", metric).casefold(), metric)
+        plain = unicodedata.normalize("NFKC", metric).casefold()
+        name = REFUSAL_RATE if _REFUSALS.fullmatch(plain) else spellings.setdefault(plain, metric)
         merged[Key(evaluator, project, environment), version, name or "value"] += scores
     return merged
+
+
+def _put_in_order(streams: Collection[list[_Score]]) -> None:
+    """By time. Rows with the same time, such as a bare date, go the way that the file runs."""
+    for scores in streams:
+        scores.sort(key=lambda score: score[3].number)
+    steps = sum(np.sign(np.diff([score[0] for score in scores])).sum() for scores in streams)
+    for scores in streams:
+        if steps < 0:
+            scores.reverse()
+        scores.sort(key=lambda score: score[0])
 
 
 def _name(cell: Any) -> str:
