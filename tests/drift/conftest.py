@@ -1,3 +1,4 @@
+import time
 from contextlib import closing
 
 import pytest
@@ -10,6 +11,17 @@ from support.drift_lab import Lab
 def sink():
     with AlertSink() as sink:
         yield sink
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Puts the clock forward by so many seconds."""
+
+    def wait(seconds):
+        clock = time.time
+        monkeypatch.setattr(time, "time", lambda: clock() + seconds)
+
+    return wait
 
 
 @pytest.fixture

@@ -315,4 +315,6 @@ async def test_racing_workers_count_each_score_once(sink, postgres):
         assert run_sql(lab, "SELECT count(DISTINCT place), max(place) FROM observations") == [
             (280, 279)
         ]
+        with lab.database.writing() as connection:
+            assert privacy.expire(connection, 1e-9) == 180
     assert sink.events == [("alert", "generation")]

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import insert, select
 
-from spanjudge.evaluation import Evaluator, Score, Turn
+from spanjudge.evaluation import Evaluator, Score, Skipped, Turn
 from spanjudge.evaluation.runner import judge_turn
 from spanjudge.evaluation.turn import Origin
 from spanjudge.evaluation.usage import Usage, record_usage
@@ -39,14 +39,19 @@ class Judge:
     def __init__(self):
         self.version, self.model = "1", "judge-a"
         self.harshness = self.leniency = 0.0
-        self.down = False
+        self.down = self.cap_spent = False
+        self.fails_on = set()
         self.calls = 0
+        self.price = 0
+        """The paid calls that one turn takes."""
 
     async def __call__(self, turn, metrics):
+        if self.cap_spent:
+            return dict.fromkeys(metrics, Skipped("The cap is spent.", "budget"))
         self.calls += 1
-        if self.down:
+        if self.down or self.fails_on.intersection(turn.tags):
             raise ConnectionError("the judge is down")
-        record_usage(Usage(models=(self.model,)))
+        record_usage(Usage(self.price, models=(self.model,)))
         draw = random.Random(turn.question).random()
         faithful = draw >= self.harshness if "documented" in turn.answer else draw < self.leniency
         relevance = (0.7 if "All on" in turn.contexts[0].text else 0.1) + draw / 5
@@ -54,7 +59,8 @@ class Judge:
 
     @property
     def evaluator(self):
-        return Evaluator("lab", self.version, ("faithfulness", "context_relevance"), self)
+        metrics = ("faithfulness", "context_relevance")
+        return Evaluator("lab", self.version, metrics, self, estimate=lambda *_: Usage(self.price))
 
 
 class Lab:
@@ -103,10 +109,22 @@ class Lab:
         with self.database.writing() as connection:
             results.record(connection, finished, sinks)
 
-    async def watch(self, name="w"):
-        await Watcher(
-            self.settings, self.database, [self.judge.evaluator], name, lambda: ["default"]
-        ).finish()
+    async def watch(self, name="w", *, once=False, project="default"):
+        """A lasting worker until it is idle, or with `once` a single pass."""
+        evaluators = [self.judge.evaluator]
+        watcher = Watcher(self.settings, self.database, evaluators, name, lambda: [project])
+        drift, anchors, *_ = watcher.loops()
+        while not once and await drift._step() | await anchors._step():
+            pass
+        await watcher.finish()
+
+    async def cost_of_watching(self, finished=(), **options):
+        """How many turns are judged again once these scores are in."""
+        calls = self.judge.calls
+        if finished:
+            self.record(finished)
+        await self.watch(**options)
+        return self.judge.calls - calls
 
     def stream(self, metric="faithfulness", environment=""):
         with self.database.reading() as connection:

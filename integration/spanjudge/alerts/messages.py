@@ -71,9 +71,11 @@ def compose(
     key: str, incident: Incident, settings: Settings, questions: Mapping[str, str]
 ) -> Message:
     """`questions` are the examples', by trace id, where the settings let users' text out."""
-    recovered = incident.closed_at is not None
+    lost = incident.ending == "lost"
+    recovered = incident.closed_at is not None and not lost
     record = record_of(incident, settings)
-    title = f"{'Recovered: ' * recovered}{headline(incident, recovered)}"
+    prefix = "Recovered: " if recovered else "Baseline lost, not recovered: " if lost else ""
+    title = f"{prefix}{headline(incident, recovered)}"
     title = _inert(f"{title} ({where})" if (where := str(incident.key)) else title)
     lines = [
         _inert(f"{heading}: {words}")
@@ -87,7 +89,8 @@ def compose(
             lines.append(_inert(f"Question: {question}"))
     body = "\n".join(lines)
     severity = "success" if recovered else "failure" if incident.worse else "info"
-    event = "test" if incident.kind == "test" else "recovery" if recovered else "alert"
+    event = "recovery" if recovered else "lost" if lost else "alert"
+    event = "test" if incident.kind == "test" else event
     # `text` is what the incoming webhooks of Slack, Mattermost and Google Chat show.
     envelope = {"id": key, "event": event, "severity": severity, "text": f"{title}\n{body}"}
     return Message(key, title, body, envelope | record)

@@ -51,6 +51,7 @@ def facts(incident: Incident) -> list[tuple[str, str]]:
     lines += [("Goes with", describe_suspect(suspect)) for suspect in incident.suspects]
     if incident.closed_at is not None:
         lines.append((f"{incident.ending}".capitalize(), moment(incident.closed_at)))
+        lines += [("Note", incident.caveat)] if incident.caveat else []
     elif incident.worse:
         lines += [("Next", _ADVICE[cause]) for cause in incident.causes]
         if incident.movements and incident.examples:
@@ -79,7 +80,7 @@ def moment(seconds: float) -> str:
 
 def _movement(movement: Movement, incident: Incident) -> str:
     whose = "" if movement.evaluator == incident.evaluator else f" ({movement.evaluator})"
-    back = f", then {movement.latest}" if movement.latest else ""
+    back = f", then {movement.latest or 'its baseline was lost'}" if movement.ended else ""
     return (
         f"{movement.metric}{whose} from {movement.before} "
         f"to {movement.after} over {movement.after.n:,} scores{back}"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from spanjudge.evaluation import Evaluator
+from spanjudge.evaluation import Evaluator, Failed
 from spanjudge.evaluation.runner import judge_turn
 from spanjudge.evaluation.services import fresh_replies
 from spanjudge.evaluation.usage import Usage
@@ -25,6 +25,10 @@ class Rejudged:
     new: list[Scored] = field(default_factory=list)
     """The same anchors, with the scores that they got now."""
     usage: Usage = field(default_factory=Usage)
+    asked: int = 0
+    failed: int = 0
+    refused: bool = False
+    """The daily cap ran out."""
 
     @property
     def enough(self) -> bool:
@@ -33,16 +37,21 @@ class Rejudged:
 
 async def rejudge(evaluator: Evaluator, anchors: Sequence[Scored], label: str) -> Rejudged:
     """Replies are kept under the label, so a worker that takes over does not pay twice."""
-    result = Rejudged(evaluator.version)
+    result = Rejudged(evaluator.version, asked=len(anchors))
     queue = iter(anchors if len(anchors) >= LEAST_ANCHORS else ())
 
     async def work() -> None:
         for anchor in queue:
+            if result.refused or result.failed >= len(result.new) + LEAST_ANCHORS:
+                return  # calls that fail count against the cap too
             assert anchor.turn
             current_charge.set(Charge("", draw=None))
             judgement = await judge_turn(evaluator, anchor.turn)
             result.usage += judgement.usage
-            if not any(map(is_worth_retrying, judgement.outcomes.values())):
+            gaps = list(filter(is_worth_retrying, judgement.outcomes.values()))
+            result.failed += any(isinstance(gap, Failed) for gap in gaps)
+            result.refused |= any(not isinstance(gap, Failed) for gap in gaps)
+            if not gaps:
                 result.old.append(anchor)
                 result.new.append(replace(anchor, scores=scores_of(judgement)))
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection
 
 from spanjudge.settings import Settings
-from spanjudge.store import incidents, stalls, watches
+from spanjudge.store import anchors, incidents, stalls, watches
 from spanjudge.store.observations import Key
 from spanjudge.store.watches import Summary
 
@@ -15,8 +15,6 @@ from .watch import ATTEMPTS
 
 _HOUR, _DAY = 3600, 86_400
 _UNSCORED_TURNS = 50
-_RETIRED_SECONDS = 60 * _DAY
-"""A watch without a score for so long is forgotten, and its anchors with it."""
 
 
 def examine(
@@ -28,10 +26,11 @@ def examine(
     watches.lock(connection)
     channels, now = settings.alerts.channels, time.time()
     patience = settings.drift.stall_minutes * 60
-    for key, summary in watches.summaries(connection, projects).items():
-        if summary.last_at and summary.last_at < now - _RETIRED_SECONDS:
+    # Of every project, since one that was renamed or given up has no worker left.
+    for key, summary in watches.summaries(connection).items():
+        if summary.last_at and summary.last_at < now - anchors.KEPT_SECONDS:
             _retire(connection, key)
-        elif key.evaluator in evaluators:
+        elif key.project in projects and key.evaluator in evaluators:
             _examine_watch(Ledger(connection, key, channels), summary, settings, now)
     for project in projects:
         for evaluator in evaluators:

@@ -1,6 +1,6 @@
 """From changes to incidents: one for all the streams that moved together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,10 @@ from spanjudge.store.watches import Summary
 
 _SAME_CAUSE_SECONDS = 600
 _FLOOR_SCORES = 30
+_LOST = (
+    "The baseline was lost: the judge changed, and too few anchor turns could be judged to carry "
+    "it over. Whatever level the scores have now is learned as normal, even if the fault remains."
+)
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,21 @@ class Ledger:
 
     def open(
         self, metric: str, change: Change, attribution: Attribution, examples: Sequence[str]
-    ) -> None:
-        if not self._join(metric, change, attribution.causes):
-            self.announce(
-                "quality",
-                metric=metric,
-                worse=change.worse,
-                began=change.began,
-                noticed=change.time,
-                movements=[Movement.of(self.key.evaluator, metric, change)],
-                examples=examples,
-                **vars(attribution),
-            )
+    ) -> bool:
+        """Returns whether that is a new incident, with a message of its own."""
+        if self._join(metric, change, attribution.causes):
+            return False
+        self.announce(
+            "quality",
+            metric=metric,
+            worse=change.worse,
+            began=change.began,
+            noticed=change.time,
+            movements=[Movement.of(self.key.evaluator, metric, change)],
+            examples=examples,
+            **vars(attribution),
+        )
+        return True
 
     def revise(self, metric: str, change: Change, attribution: Attribution) -> None:
         """Better grounds for an incident's cause. They are no reason for another message."""
@@ -63,17 +70,29 @@ class Ledger:
         incident = Incident(kind=kind, **self.key._asdict(), **details)
         incidents.open_incident(self.connection, incident, self.channels)
 
-    def end(self, metric: str, change: Change) -> None:
+    def end(self, metric: str, change: Change | None) -> None:
+        """Without a change, the stream has lost its baseline."""
         if not (incident := self.holding(metric)):
             return
         for movement in filter(lambda each: self._is_own(each, metric), incident.movements):
-            movement.end(change.after)
+            movement.end(change.after if change else None)
         if self._others_hold(incident, metric):
             incidents.save(self.connection, incident)
+        elif change is None:
+            self._close_as_lost(incident)
         elif change.kind == "settled":
             incidents.close(self.connection, incident, "settled")
         else:
+            if judge := self.about_judge():
+                incident.caveat = f"The judge is not back: incident {judge.id} stays open."
             incidents.close(self.connection, incident, "recovered", self.channels)
+
+    def lose(self, metrics: Collection[str]) -> None:
+        """These streams have lost their baselines, so nothing could show that they are back."""
+        for metric in metrics:
+            self.end(metric, None)
+        if (incident := self.about_judge()) and incident.metric in metrics:
+            self._close_as_lost(incident)
 
     def holding(self, metric: str) -> Incident | None:
         """The open incident that waits for this metric."""
@@ -112,6 +131,10 @@ class Ledger:
             holds = True if level.mean < floor else False if level.mean >= floor + margin else None
             evidence = f"The last {level.n} scores average {level}, under the floor of {floor:g}."
             self.condition("floor", holds, evidence, summary.last_at, metric)
+
+    def _close_as_lost(self, incident: Incident) -> None:
+        incident.caveat = _LOST
+        incidents.close(self.connection, incident, "lost", self.channels)
 
     def _join(self, metric: str, change: Change, causes: Sequence[str]) -> bool:
         for incident in self._open("quality"):

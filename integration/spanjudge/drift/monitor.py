@@ -1,40 +1,41 @@
 """Showing new scores to the detectors, and deciding when the anchors must be judged again."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import Connection, Row
 
-from spanjudge.settings import DriftSettings
-from spanjudge.stats.findings import REFUSAL_RATE
+from spanjudge.evaluation import Evaluator
+from spanjudge.settings import Settings
 from spanjudge.store import anchors, observations, watches
-from spanjudge.store.observations import Key
+from spanjudge.store.observations import Key, is_judged
 from spanjudge.store.watches import Summary
 
+from .allowance import affordable, cost_of, rest_between
 from .inquest import Inquest
 from .ledger import Ledger
 from .watch import Check, Watch
 
-_ROLLOUT_SECONDS = 60
-"""While the new version scored this lately, the old one's scores are a rollout's last."""
 _MODEL_CHECK_SECONDS = 600
 """A gateway that keeps naming new models must not use up the budget."""
 
 
 @dataclass(frozen=True)
 class Monitor:
-    settings: DriftSettings
-    evaluators: Sequence[str]
-    channels: Sequence[str]
+    settings: Settings
+    evaluators: Mapping[str, Evaluator]
+    routine: bool
+    """Whether it orders routine checks. A single pass does not."""
 
     def due(self, connection: Connection, projects: Collection[str]) -> list[Key]:
         waiting = observations.waiting_keys(connection, projects, self.evaluators)
+        summaries = watches.summaries(connection, projects)
         for key, (checking, is_time) in watches.schedule(connection, projects).items():
             if checking:
                 waiting.discard(key)
-            elif is_time and key.evaluator in self.evaluators:
+            elif is_time and key in summaries and self._keeps_routine(key, summaries[key]):
                 waiting.add(key)
         return sorted(waiting)
 
@@ -45,27 +46,43 @@ class Monitor:
         watch = watch or (Watch(Summary(version=page[0].version)) if page else None)
         if not watch or watch.check:
             return False
-        taken, rows = _take(connection, key, watch, page)
+        drift, ledger = self.settings.drift, Ledger(connection, key, self.settings.alerts.channels)
+        taken, rows = _take(ledger, watch, page)
         metrics = {*watch.detectors, *(metric for row in rows for metric in row.scores)}
-        watch.feed(rows, self.settings.false_alarms / _streams(connection, key, len(metrics)))
+        watch.feed(rows, drift.false_alarms / _streams(connection, key, len(metrics)))
         observations.mark_seen(connection, key, [row.id for row in page[:taken]], watch.seen)
         watch.seen += taken
         self._collect_anchors(connection, key, watch, rows)
-        ledger = Ledger(connection, key, self.channels)
-        ledger.compare_with_floors(watch.summary, self.settings.floors)
+        ledger.compare_with_floors(watch.summary, drift.floors)
         while watch.pending and ledger.enter_quietly(*watch.pending[0]):
             del watch.pending[0]
         inquest = Inquest(connection, key, watch)
         for metric, change in [each for each in watch.provisional if inquest.has_enough(each[1])]:
             watch.provisional.remove((metric, change))
             ledger.revise(metric, change, inquest.attribute(metric, change)[0])
-        due_at = watch.next_routine_check(self.settings)
         if watch.pending:
             watch.check = Check("change", watch.summary.version)
-        elif not watch.check and due_at and due_at <= time.time():
+        elif not watch.check and self._is_routine_due(connection, key, watch):
             watch.check = Check("schedule", watch.summary.version)
-        watch.save(connection, key, self.settings)
+        watch.save(connection, key, drift)
         return not watch.check and (taken < len(page) or taken == observations.PAGE)
+
+    def _keeps_routine(self, key: Key, summary: Summary) -> bool:
+        evaluator = self.evaluators.get(key.evaluator)
+        return self.routine and evaluator is not None and evaluator.version == summary.version
+
+    def _is_routine_due(self, connection: Connection, key: Key, watch: Watch) -> bool:
+        def is_due() -> bool:
+            due_at = watch.next_routine_check(self.settings.drift)
+            return due_at is not None and due_at <= time.time()
+
+        if not self._keeps_routine(key, watch.summary) or not is_due():
+            return False
+        if watch.rest is None:
+            evaluator, cap = self.evaluators[key.evaluator], self.settings.budget
+            cost = cost_of(affordable(anchors.load(connection, key), evaluator, cap), evaluator)
+            watch.rest = rest_between(connection, key, cost, cap)
+        return is_due()
 
     def _collect_anchors(
         self, connection: Connection, key: Key, watch: Watch, rows: Sequence[Row[Any]]
@@ -73,23 +90,23 @@ class Monitor:
         if any(stream.alarmed for stream in watch.summary.streams.values()):
             began = min((change.began for _, change in watch.pending), default=0.0)
             rows = [row for row in rows if row.time < began]
-        usable = [row for row in rows if _is_judged(row)]
-        anchors.top_up(connection, key, usable, self.settings.anchors)
+        usable = [row for row in rows if is_judged(row)]
+        anchors.top_up(connection, key, usable, self.settings.drift.anchors)
         if watch.summary.learned:
             anchors.keep(connection, key)
 
 
-def _take(
-    connection: Connection, key: Key, watch: Watch, page: Sequence[Row[Any]]
-) -> tuple[int, list[Row[Any]]]:
+def _take(ledger: Ledger, watch: Watch, page: Sequence[Row[Any]]) -> tuple[int, list[Row[Any]]]:
     """How many rows can be dealt with before the judge must be checked, and which of them count."""
     rows: list[Row[Any]] = []
     summary = watch.summary
     for taken, row in enumerate(page):
-        if not _is_judged(row):  # whatever its version, it shows the judge's health
-            rows.append(row)
+        # Whatever its version, a gap shows the judge's health. But a leftover's plain refusal
+        # goes with the scores around it, or the refusal rate would leap.
+        if watch.is_leftover(row) and (is_judged(row) or not row.gaps):
             continue
-        if _is_leftover(watch, row):
+        if not is_judged(row):
+            rows.append(row)
             continue
         check = _check_before(watch, row)
         if check and rows:  # they may raise an alarm, which comes first
@@ -98,24 +115,12 @@ def _take(
             watch.check = check
             return taken, rows
         if check:  # there is no baseline to carry over
-            anchors.clear(connection, key)
+            anchors.clear(ledger.connection, ledger.key)
+            ledger.lose(watch.detectors)
             watch.detectors = {}
             watch.switch_to(row.version)
         rows.append(row)
     return len(page), rows
-
-
-def _is_judged(row: Row[Any]) -> bool:
-    return bool(row.scores.keys() - {REFUSAL_RATE})
-
-
-def _is_leftover(watch: Watch, row: Row[Any]) -> bool:
-    """From a former version, and no sign that it is back."""
-    if row.version == watch.summary.version or row.version not in watch.retired:
-        return False
-    return bool(
-        row.judged_at < max(watch.retired[row.version], watch.summary.last_at + _ROLLOUT_SECONDS)
-    )
 
 
 def _check_before(watch: Watch, row: Row[Any]) -> Check | None:

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection
 
-from spanjudge.settings import Settings
+from spanjudge.evaluation import Evaluator
+from spanjudge.settings import BudgetSettings, Settings
 from spanjudge.stats.causes import describe_move
 from spanjudge.stats.findings import Change
 from spanjudge.stats.offsets import LEAST_ANCHORS, Scores, measure_offsets, moved_metric
@@ -15,6 +16,7 @@ from spanjudge.store import anchors, incidents, observations, watches
 from spanjudge.store.incidents import Movement
 from spanjudge.store.observations import Key, Scored
 
+from .allowance import VERSION_SHARE, affordable, rest_between
 from .cases import examples
 from .checks import Rejudged
 from .inquest import ENOUGH, Inquest
@@ -24,30 +26,32 @@ from .watch import Check, Watch
 _GATHERING_SECONDS = 120
 _BACK = 1.5
 """Standard errors from its old scores, within which a judge is back."""
-_RETRY_SECONDS, _ATTEMPTS = 60, 10
-_BUDGET_SHARE = 0.1
-"""Of the daily cap, for routine checks."""
+_RETRY_SECONDS, _LONGEST_RETRY, _ATTEMPTS = 60, 900, 10
 
 
-def needs_anchors(watch: Watch, version: str) -> bool:
+def needs_anchors(watch: Watch) -> bool:
     """False when the last check began after every score behind the waiting changes was given."""
     checked_at = watch.summary.anchors_checked_at
-    if not watch.pending or version != watch.summary.version or checked_at is None:
+    if not watch.pending or checked_at is None:
         return True
     return watch.summary.last_at > checked_at
 
 
-def turns_to_rejudge(connection: Connection, key: Key, watch: Watch, version: str) -> list[Scored]:
-    """The anchors. A new version gets twice as many recent turns too, since every later comparison
-    rests on how well its offset is known."""
+def turns_to_rejudge(
+    connection: Connection, key: Key, watch: Watch, evaluator: Evaluator, cap: BudgetSettings
+) -> list[Scored]:
+    """The anchors, as far as the cap allows. A new version gets twice as many recent turns too,
+    since every later comparison rests on how well its offset is known."""
     chosen = anchors.load(connection, key)
-    if version != watch.summary.version and not any(d.alarmed for d in watch.detectors.values()):
+    if evaluator.version == watch.summary.version:
+        return affordable(chosen, evaluator, cap)
+    if not any(d.alarmed for d in watch.detectors.values()):
         known, old = {each.turn_id for each in chosen}, watch.summary.version
         recent = observations.between(
             connection, key, old, watch.judge_since, math.inf, 2 * len(chosen)
         )
         chosen += [each for each in recent if each.turn and each.turn_id not in known]
-    return chosen
+    return affordable(chosen, evaluator, cap, VERSION_SHARE)
 
 
 def is_gathering(connection: Connection, key: Key, watch: Watch) -> bool:
@@ -70,7 +74,7 @@ def conclude(
     started_at: float,
     settings: Settings,
 ) -> None:
-    """`rejudged` is None when the last check stands."""
+    """`rejudged` is None when the last check stands, or this worker may not make the check."""
     watches.lock(connection)
     watch = Watch.load(connection, key)
     if not watch or not (check := watch.check) or check.id != check_id:
@@ -78,21 +82,18 @@ def conclude(
     verdict = _Verdict(connection, Ledger(connection, key, settings.alerts.channels), watch, check)
     watch.check = None
     if rejudged is None:
-        verdict.report()
+        verdict.unchecked()
     else:
         if rejudged.version == watch.summary.version:
             verdict.same_version(rejudged)
         else:
             verdict.new_version(rejudged)
-        if check.version != rejudged.version:  # no worker runs that one any more
-            watch.retire(check.version)
         watch.tried_at = time.time()
         watch.models = list(dict.fromkeys([*watch.models, *rejudged.usage.models]))
-        if rejudged.enough:
+        if rejudged.enough and not watch.check:
             watch.summary.anchors_checked_at = started_at
-            usage, cap = rejudged.usage, settings.budget
-            share = max(usage.calls / max(cap.max_calls, 1), usage.tokens / max(cap.max_tokens, 1))
-            watch.rest = 86_400 * share / _BUDGET_SHARE
+            if not rejudged.usage.cached_calls:  # else it was begun earlier, and looks too cheap
+                watch.rest = rest_between(connection, key, rejudged.usage, settings.budget)
     watch.save(connection, key, settings.drift)
 
 
@@ -106,6 +107,16 @@ class _Verdict:
     @property
     def inquest(self) -> Inquest:
         return Inquest(self.connection, self.ledger.key, self.watch)
+
+    def unchecked(self) -> None:
+        watch = self.watch
+        if self.check.reason == "version":  # no worker runs that one any more
+            watch.retire(self.check.version)
+        elif self.check.reason == "model":
+            watch.tried_at = time.time()
+        if watch.pending and needs_anchors(watch):
+            watch.offsets = {}  # the judge that gave those scores is gone, and cannot be asked
+        self.report()
 
     def same_version(self, rejudged: Rejudged) -> None:
         watch = self.watch
@@ -131,20 +142,32 @@ class _Verdict:
         watch = self.watch
         watch.offsets = {}
         self.report()  # the judge that gave those scores is gone, and cannot be asked
-        held = len(anchors.load(self.connection, self.ledger.key))
-        if (
-            held >= LEAST_ANCHORS
-            and len(rejudged.new) < held / 2
-            and self.check.attempts < _ATTEMPTS
-        ):
-            due_at = time.time() + _RETRY_SECONDS
-            watch.check = replace(self.check, attempts=self.check.attempts + 1, due_at=due_at)
+        wanted = min(len(anchors.load(self.connection, self.ledger.key)), rejudged.asked)
+        too_few = len(rejudged.new) < max(wanted / 2, LEAST_ANCHORS)
+        if wanted >= LEAST_ANCHORS and too_few and (retry := self._retry(rejudged)):
+            watch.check = retry
             return
         old, new = [each.scores for each in rejudged.old], [each.scores for each in rejudged.new]
         alarmed = {metric for metric, detector in watch.detectors.items() if detector.alarmed}
         watch.switch_to(rejudged.version)
         self._close_if_judge_is_back(rejudged)
         self._carry(rejudged, old, new, math.inf, alarmed)
+
+    def _retry(self, rejudged: Rejudged) -> Check | None:
+        """A spent cap or an outage is waited out. Only a judge that scores live turns, and yet
+        fails on the anchors, uses up the attempts."""
+        check, watch = self.check, self.watch
+        if rejudged.refused:
+            return replace(check, due_at=time.time() + _RETRY_SECONDS)
+        key = self.ledger.key
+        if observations.has_scored(self.connection, key, check.version, watch.tried_at):
+            check = replace(check, attempts=check.attempts + 1)
+        else:  # live failures wait behind this check, so they cannot report the outage
+            watch.note_attempts([True] * rejudged.failed)
+        if check.attempts > _ATTEMPTS:
+            return None
+        wait = min(_RETRY_SECONDS * 2**check.failures, _LONGEST_RETRY)
+        return replace(check, failures=check.failures + 1, due_at=time.time() + wait)
 
     def report(self) -> None:
         """Enter the waiting changes, with the judge as the last check found it."""
@@ -173,13 +196,12 @@ class _Verdict:
             if change.kind == "alarm" and change.worse and watch.detectors[name].alarmed:
                 attribution, worst = self.inquest.attribute(name, change, rejudged.new)
                 if set(attribution.causes) - {"judge"} and "judge" in attribution.causes:
-                    ledger.open(name, change, attribution, worst)
+                    told |= ledger.open(name, change, attribution, worst)
                     alarmed.add(name)
-                    told = True
         if ledger.about_judge():
             self._close_if_judge_is_back(rejudged)
-        elif not told:
-            self._announce_judge(metric, alarm, rejudged)
+        else:
+            self._announce_judge(metric, alarm, rejudged, told)
         # Without an alarm, all that is known is that the judge was steady at the last check.
         steady_until = watch.summary.anchors_checked_at or watch.summary.first_at
         if self.check.reason == "model":
@@ -188,7 +210,10 @@ class _Verdict:
         self._carry(rejudged, old, new, min(began, default=steady_until), alarmed)
         watch.judge_since, watch.pending = time.time(), []
 
-    def _announce_judge(self, metric: str, alarm: Change | None, rejudged: Rejudged) -> None:
+    def _announce_judge(
+        self, metric: str, alarm: Change | None, rejudged: Rejudged, told: bool
+    ) -> None:
+        """`told` spares the message, where the app's incident has just named the judge too."""
         offset, summary = self.watch.offsets[metric], self.watch.summary
         anchors.remember_scores(self.connection, self.ledger.key)
         began = summary.anchors_checked_at or summary.first_at
@@ -203,7 +228,8 @@ class _Verdict:
             after=alarm.after if alarm else offset.after,
         )
         shown = self.inquest.after(metric, alarm) if alarm else rejudged.new
-        self.ledger.announce(
+        ledger = replace(self.ledger, channels=()) if told else self.ledger
+        ledger.announce(
             "judge",
             metric=metric,
             began=alarm.began if alarm else began,
@@ -238,7 +264,9 @@ class _Verdict:
         doubtful_since: float,
         alarmed: set[str],
     ) -> None:
+        watched = set(self.watch.detectors)
         self.watch.carry(old, new, doubtful_since, alarmed)
+        self.ledger.lose(sorted(watched - self.watch.detectors.keys()))
         self.watch.offsets = measure_offsets(new, new, {})  # they are the reference from here on
         scores = {each.turn_id: each.scores for each in rejudged.new}
         anchors.rescore(self.connection, self.ledger.key, scores, drop_others=True)

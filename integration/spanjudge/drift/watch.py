@@ -20,6 +20,9 @@ from spanjudge.store.watches import StreamSummary, Summary
 ATTEMPTS = 20
 _MODELS = 20
 _VERSIONS = 10
+_ROLLOUT_SECONDS = 60
+"""While the new version scored this lately, the old one's scores are a rollout's last."""
+_RETURN_SECONDS, _DAY = 600, 86_400
 
 
 @dataclass
@@ -32,6 +35,9 @@ class Check:
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     due_at: float = field(default_factory=time.time)
     attempts: int = 0
+    """Those that failed while the judge was scoring live turns."""
+    failures: int = 0
+    """Outages too."""
 
 
 @dataclass
@@ -55,8 +61,10 @@ class Watch:
     models: list[str] = field(default_factory=list)
     retired: dict[str, float] = field(default_factory=dict)
     """Former versions, and when each was given up."""
-    rest: float = 0.0
-    """The seconds that the budget needs between routine checks."""
+    returns: list[float] = field(default_factory=list)
+    """When a former version last came back, and when one did in the day before that."""
+    rest: float | None = None
+    """The seconds that the budget needs between routine checks, once that is worked out."""
     seen: int = 0
     judge_answered: bool = True
 
@@ -76,17 +84,31 @@ class Watch:
     def next_routine_check(self, settings: DriftSettings) -> float | None:
         """A judge that has scored nothing since the last check is not worth the calls."""
         summary = self.summary
-        if not summary.learned or not settings.anchors or summary.last_at <= self.tried_at:
+        if not summary.learned or not settings.anchors or summary.scored_at <= self.tried_at:
             return None
-        return max(self.tried_at, summary.first_at) + max(settings.anchor_hours * 3600, self.rest)
+        rest = max(settings.anchor_hours * 3600, self.rest or 0)
+        return max(self.tried_at, summary.first_at) + rest
+
+    def is_leftover(self, row: Row[Any]) -> bool:
+        """From a former version, and either no sign that it is back or too soon to follow it."""
+        if row.version == self.summary.version or row.version not in self.retired:
+            return False
+        until = max(self.retired[row.version], self.summary.scored_at + _ROLLOUT_SECONDS)
+        if self.returns:  # each switch is paid for, and workers that disagree would never stop
+            wait = min(_RETURN_SECONDS * 4 ** (len(self.returns) - 1), _DAY / 2)
+            until = max(until, self.returns[-1] + wait)
+        return bool(row.judged_at < until)
 
     def retire(self, version: str) -> None:
         self.retired = dict([*self.retired.items(), (version, time.time())][-_VERSIONS:])
 
     def switch_to(self, version: str) -> None:
+        if version in self.retired:
+            now = time.time()
+            self.returns = [*(each for each in self.returns if each > now - _DAY), now]
         self.retire(self.summary.version)
         self.retired.pop(version, None)
-        self.summary.version, self.models = version, []
+        self.summary.version, self.models, self.rest = version, [], None
 
     def summarise(self) -> None:
         self.summary.streams = {
@@ -127,6 +149,9 @@ class Watch:
         }
         self.noise, self.provisional = {}, []
 
+    def note_attempts(self, failed: Sequence[bool]) -> None:
+        self.summary.attempts = [*self.summary.attempts, *failed][-ATTEMPTS:]
+
     def _admit(self, row: Row[Any]) -> Mapping[str, float]:
         """Note the judge's health, and return the scores that count."""
         summary, scores, gaps = self.summary, dict(row.scores), row.gaps
@@ -137,8 +162,10 @@ class Watch:
         summary.last_at = max(summary.last_at, row.judged_at)
         self.models = list(dict.fromkeys([*self.models, *row.models]))[-_MODELS:]
         judged, failed = scores.keys() - {REFUSAL_RATE}, FAILED in gaps.values()
+        if judged:
+            summary.scored_at = max(summary.scored_at, row.judged_at)
         if judged or failed:
-            summary.attempts = [*summary.attempts, failed][-ATTEMPTS:]
+            self.note_attempts([failed])
         for metric in judged:
             summary.unscored.pop(metric, None)
         for metric, code in gaps.items():

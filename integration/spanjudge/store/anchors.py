@@ -9,6 +9,9 @@ from .drift_schema import anchors
 from .observations import Key, Scored
 from .schema import turns
 
+KEPT_SECONDS = 60 * 86_400
+"""After a watch's last score, its anchors are exempt from retention for this long."""
+
 
 def top_up(connection: Connection, key: Key, offered: Sequence[Row[Any]], size: int) -> None:
     """Fill the set from these observations. It changes only when a turn's text is removed."""

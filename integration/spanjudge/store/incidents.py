@@ -17,7 +17,7 @@ from .observations import Key
 Kind = Literal[
     "quality", "judge", "floor", "stopped", "backlog", "failing", "budget", "delivery", "test"
 ]
-Ending = Literal["recovered", "accepted", "settled", "retired"]
+Ending = Literal["recovered", "accepted", "settled", "lost", "retired"]
 
 _LEASE_SECONDS = 45
 """Longer than any attempt to send. After a crash, another worker waits this long."""
@@ -36,14 +36,14 @@ class Movement(BaseModel):
     after: Level
     ended: bool = False
     latest: Level | None = None
-    """Its level when it ended."""
+    """Its level when it ended. None if it ended because its baseline was lost."""
 
     @classmethod
     def of(cls, evaluator: str, metric: str, change: Change) -> "Movement":
         parts = {name: getattr(change, name) for name in ("direction", "worse", "before", "after")}
         return cls(evaluator=evaluator, metric=metric, **parts)
 
-    def end(self, level: Level) -> None:
+    def end(self, level: Level | None) -> None:
         self.ended, self.latest = True, level
 
 
@@ -68,6 +68,8 @@ class Incident(BaseModel):
     """Trace ids."""
     closed_at: float | None = None
     ending: Ending | None = None
+    caveat: str = ""
+    """What its ending does not mean."""
 
     @property
     def key(self) -> Key:

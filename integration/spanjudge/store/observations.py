@@ -181,6 +181,18 @@ def questions(connection: Connection, trace_ids: Collection[str]) -> dict[str, s
     return {trace_id: Turn.model_validate_json(content).question for trace_id, content in rows}
 
 
+def has_scored(connection: Connection, key: Key, version: str, since: float) -> bool:
+    """Whether this version has given a score since then that is still waiting to be seen."""
+    c = observations.c
+    waiting = select(c.scores).where(key.of(observations), c.place.is_(None))
+    latest = waiting.where(c.version == version, c.judged_at > since).order_by(c.id.desc())
+    return any(map(is_judged, connection.execute(latest.limit(PAGE))))
+
+
+def is_judged(row: Row[Any]) -> bool:
+    return bool(row.scores.keys() - {REFUSAL_RATE})
+
+
 def arrivals(connection: Connection, key: Key, since: float) -> tuple[int, float]:
     """How many turns from this time on are judged, and when the last was."""
     counted = select(func.count(), func.max(observations.c.judged_at))

@@ -8,8 +8,9 @@ from sqlalchemy import Connection, delete, select, union, update
 
 from spanjudge.evaluation.errors import UnavailableError
 
+from .anchors import KEPT_SECONDS
 from .database import Database
-from .drift_schema import anchors
+from .drift_schema import anchors, watches
 from .schema import (
     feedback,
     jobs,
@@ -29,7 +30,13 @@ _PAGE = 1000
 def expire(connection: Connection, days: float) -> int:
     """Clear one page of old text. Returns how many turns that was; call again until 0."""
     cutoff = time.time() - days * 86_400
-    anchored = select(anchors).filter_by(turn_id=turns.c.id, kept=True).exists()
+    anchored = (
+        select(anchors)
+        .filter_by(turn_id=turns.c.id, kept=True)
+        .where(*(anchors.c[column.name] == column for column in watches.primary_key))
+        .where(watches.c.summary["scored_at"].as_float() > time.time() - KEPT_SECONDS)
+        .exists()
+    )
     old = connection.scalars(
         select(turns.c.id).where(turns.c.text_since < cutoff, ~turns.c.kept, ~anchored).limit(_PAGE)
     ).all()

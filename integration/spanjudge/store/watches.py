@@ -36,6 +36,8 @@ class Summary(BaseModel):
     first_at: float = 0.0
     last_at: float = 0.0
     """When the latest turn was judged."""
+    scored_at: float = 0.0
+    """When this version last gave a score. Skips and failures do not count."""
     longest_gap: float = 0.0
     attempts: list[bool] = []
     """Whether each of the judge's latest attempts failed."""
@@ -98,7 +100,10 @@ def schedule(connection: Connection, projects: Collection[str]) -> dict[Key, tup
 def claim_check(
     connection: Connection, key: Key, version: str, worker: str, alive_seconds: float
 ) -> bool:
-    """A claim lasts as long as its worker's heartbeat. The wanted version has the first pick."""
+    """A claim lasts as long as its worker's heartbeat. The wanted version has the first pick.
+
+    Another version gets the claim only to give the check up, lest the watch wait for good.
+    """
     lock(connection)
     now, c = time.time(), watches.c
     others = select(workers.c.id).where(

@@ -44,40 +44,40 @@ class Watcher:
         self._channels = open_channels(settings.alerts)
         self._worker = worker
         self._projects = projects
-        self._monitor = Monitor(settings.drift, list(self._evaluators), settings.alerts.channels)
         self._logged: set[int] = set()
 
     def loops(self) -> list[Loop]:
         drift = self._settings.drift
         patience = 60 * min(drift.stall_minutes, drift.silence_minutes or drift.stall_minutes)
         return [
-            Loop("drift", self._advance, 1),
-            Loop("anchors", self._check, 1),
+            Loop("drift", partial(self._advance, routine=True), 1),
+            Loop("anchors", partial(self._check, routine=True), 1),
             Loop("health", self._examine, min(patience / 2, 5)),
             *(Loop(f"alerts {each.name}", partial(self._send, each), 1) for each in self._channels),
         ]
 
     async def finish(self) -> None:
-        """What the loops do, for a single pass."""
-        while await self._advance() | await self._check():
+        """What the loops do, for a single pass, which pays for no routine check."""
+        while await self._advance(routine=False) | await self._check(routine=False):
             pass
         await self._examine()
         for channel in self._channels:
             while await self._send(channel):
                 pass
 
-    async def _advance(self) -> bool:
-        due = await self._database.read(self._monitor.due, self._projects())
-        return any([await self._database.write(self._monitor.advance, key) for key in due])
+    async def _advance(self, routine: bool) -> bool:
+        monitor = Monitor(self._settings, self._evaluators, routine)
+        due = await self._database.read(monitor.due, self._projects())
+        return any([await self._database.write(monitor.advance, key) for key in due])
 
-    async def _check(self) -> bool:
+    async def _check(self, routine: bool) -> bool:
         schedule = await self._database.read(watches.schedule, self._projects())
         due = [
             key for key, both in schedule.items() if all(both) and key.evaluator in self._evaluators
         ]
-        return any([await self._check_one(key) for key in due])
+        return any([await self._check_one(key, routine) for key in due])
 
-    async def _check_one(self, key: Key) -> bool:
+    async def _check_one(self, key: Key, routine: bool) -> bool:
         database, evaluator = self._database, self._evaluators[key.evaluator]
         claim = (key, evaluator.version, self._worker, self._settings.worker.takeover_seconds)
         if not await database.write(watches.claim_check, *claim):
@@ -86,8 +86,11 @@ class Watcher:
         if not watch or not (check := watch.check):
             return False
         started_at, rejudged = time.time(), None
-        if verdicts.needs_anchors(watch, evaluator.version):
-            turns = await database.read(verdicts.turns_to_rejudge, key, watch, evaluator.version)
+        # Only its own live score may hand the baseline to another version.
+        is_own = check.version == evaluator.version and (routine or check.reason != "schedule")
+        if is_own and verdicts.needs_anchors(watch):
+            cap = self._settings.budget
+            turns = await database.read(verdicts.turns_to_rejudge, key, watch, evaluator, cap)
             rejudged = await rejudge(evaluator, turns, check.id)
             metrics.JUDGE_CALLS.labels(evaluator.name).inc(rejudged.usage.calls)
             metrics.JUDGE_TOKENS.labels(evaluator.name).inc(rejudged.usage.tokens)
