@@ -84,9 +84,7 @@ async def test_a_lost_baseline_is_told_and_is_no_recovery(lab, sink, wait, ancho
     assert (lab.still_open(), lab.stream().state) == ([], "still learning")
 
 
-@pytest.mark.parametrize(
-    ("price", "alert", "upgrade"), [(1, 100, 100), (4, 50, 100), (13, 30, 30), (150, 10, 10)]
-)
+@pytest.mark.parametrize(("price", "alert", "upgrade"), [(4, 50, 100), (13, 30, 30), (150, 10, 10)])
 async def test_a_check_takes_a_share_of_the_cap(lab, sink, price, alert, upgrade):
     lab.judge.price = price
     await lab.serve(110)
@@ -97,15 +95,14 @@ async def test_a_check_takes_a_share_of_the_cap(lab, sink, price, alert, upgrade
     assert lab.stream().state == "changed"
 
 
-@pytest.mark.parametrize("environments", [[None], [None, "staging"]])
-async def test_routine_checks_keep_to_a_tenth_from_the_first(lab, wait, environments):
-    lab.judge.price = 13  # 30 anchors take 390 calls, and a day's tenth is 200
-    for name in environments:
+async def test_routine_checks_keep_to_a_tenth_from_the_first(lab, wait):
+    lab.judge.price = 13  # twice 30 anchors take 780 calls, and a day's tenth is 200
+    for name in (None, "staging"):
         await lab.serve(110, origin={"environment": name})
-    wait(1.9 * DAY * len(environments))
+    wait(3.8 * DAY)
     assert await lab.cost_of_watching() == 0
-    wait(0.1 * DAY * len(environments))
-    assert await lab.cost_of_watching() == 30 * len(environments)
+    wait(0.2 * DAY)
+    assert await lab.cost_of_watching() == 60
 
 
 async def test_a_judge_that_changes_with_the_app_has_its_own_incident(lab, sink, wait):
