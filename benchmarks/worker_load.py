@@ -1,6 +1,6 @@
 """The worker under load: throughput and memory, several workers, delay, and failures.
 
-Usage: worker_load.py throughput|scaling|delay|chaos [--turns N]
+Usage: worker_load.py throughput|scaling|delay|backend|chaos [--turns N]
 """
 
 import argparse
@@ -158,6 +158,38 @@ def delay(path, turns=200):
     print(f"| {turns} | " + " | ".join(f"{each:.1f} s" for each in figures) + " |")
 
 
+def backend(path, turns=1000):
+    """What a turn costs Phoenix itself, on PostgreSQL."""
+    with (
+        Postgres() as postgres,
+        Folder(path / "worker") as folder,
+        real_phoenix(path, PHOENIX_SQL_DATABASE_URL=postgres.new_database()) as phoenix,
+    ):
+        (server,) = psutil.Process().children()
+        folder.env["PHOENIX_COLLECTOR_ENDPOINT"] = phoenix.url
+        folder.configure(INSTANT)
+        folder.run("worker", "--once")
+        time.sleep(6)  # past the start, around which the worker reads traces twice
+        traces = [typical_trace() for _ in range(turns)]
+
+        def ingest():
+            for first in range(0, turns, 100):
+                post(phoenix.url, encode("default", traces[first : first + 100]))
+            while not phoenix.spans("default", [traces[-1].span_id]):
+                time.sleep(1)
+
+        print("| Phoenix | Turns a second | Its CPU a turn |\n|---|---|---|")
+        for name, work in (
+            ("Stores 3 spans", ingest),
+            ("Gives them out, and takes 9 annotations", lambda: folder.run("worker", "--once")),
+        ):
+            began, cpu = time.perf_counter(), sum(server.cpu_times()[:2])
+            work()
+            seconds, cpu = time.perf_counter() - began, sum(server.cpu_times()[:2]) - cpu
+            print(f"| {name} | {turns / seconds:.0f} | {1000 * cpu / turns:.0f} ms |")
+        assert done(folder) == turns
+
+
 def chaos(path, turns=2000):
     with Postgres() as postgres, Chaos(path, postgres, seed=2, missing_span_seconds=90) as run:
         audit = run.run(turns, seconds=turns / 20, kills=15)
@@ -167,7 +199,7 @@ def chaos(path, turns=2000):
 
 
 if __name__ == "__main__":
-    subjects = {each.__name__: each for each in (throughput, scaling, delay, chaos)}
+    subjects = {each.__name__: each for each in (throughput, scaling, delay, backend, chaos)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subject", choices=subjects)
     parser.add_argument("--turns", type=int)

@@ -73,7 +73,9 @@ def show_incident(incident: Incident, links: Sequence[str], where: str = "") -> 
     from rich.padding import Padding
     from rich.table import Table
 
-    colour = "green" if incident.ending else "red" if incident.worse else "yellow"
+    colour = (
+        "green" if incident.ending not in (None, "lost") else "red" if incident.worse else "yellow"
+    )
     say(f"\n{title(incident, where)}", f"bold {colour}")
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="dim", no_wrap=True)
