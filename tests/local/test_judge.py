@@ -104,7 +104,7 @@ def test_an_invented_claim_is_named_with_its_evidence():
     assert score.claims[1].context == 1
     assert score.claims[1].evidence in COMPANY
     assert invented in score.reason
-    assert score.value == pytest.approx(np.mean([c.support for c in score.claims]), abs=1e-4)
+    assert score.value == pytest.approx(round(np.mean([c.support for c in score.claims]), 4))
     assert score.risk >= 1 - score.claims[1].support
 
 

@@ -79,4 +79,5 @@ def test_an_apps_traces_get_the_local_judges_scores_in_phoenix(folder, phoenix, 
 
     assert folder.json("worker", "--once", "--since", "all") == []
     assert read_back() == annotations
-    assert [folder.status()[key] for key in ("seen", "metrics")] == [3, status["metrics"]]
+    # The second run lets the drift watch catch up on the scores, which changes no count.
+    assert folder.status() | {"drift": None} == status | {"drift": None}

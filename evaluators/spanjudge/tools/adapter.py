@@ -10,7 +10,7 @@ from pydantic import Field, JsonValue
 
 from spanjudge.evaluation.errors import InputError, UnavailableError
 from spanjudge.evaluation.interface import Evaluator, digest
-from spanjudge.evaluation.metrics import LIVE_METRICS, NEEDS
+from spanjudge.evaluation.metrics import LIVE_METRICS, NEEDS, lacking
 from spanjudge.evaluation.outcomes import Outcome, Skipped
 from spanjudge.evaluation.runner import outcome_of_error
 from spanjudge.evaluation.services import Services
@@ -19,7 +19,6 @@ from spanjudge.evaluation.usage import Usage
 from spanjudge.judges.client import ClientOptions, JudgeClient, TooLargeError
 
 from .exchange import Exchange, Models
-from .inputs import lacking
 from .models import Embedder, RealModels
 from .rehearsal import Rehearsal
 from .scores import NothingToJudgeError

@@ -1,27 +1,10 @@
 """A turn's parts, in the form that the libraries take them."""
 
-from collections.abc import Collection
-
-from spanjudge.evaluation.metrics import NEEDS, Need, screen
-from spanjudge.evaluation.outcomes import REFUSAL, Skipped
-from spanjudge.evaluation.turn import Context, Message, Turn
+from spanjudge.evaluation.turn import Message, Turn
 from spanjudge.judges.claims import split_claims
 
 # Ragas refuses an empty question even where it only colours the prompt.
 _NO_QUESTION = "(The question was not recorded.)"
-_PRESENT = {
-    "question": "Why?",
-    "contexts": (Context(text="Because."),),
-    "answer": "Because.",
-    "reference": "Because.",
-}
-
-
-def lacking(turn: Turn, needs: Collection[Need]) -> Skipped | None:
-    """The runner's checks for a metric that it does not know: the first need that is unmet."""
-    others = {name: value for name, value in _PRESENT.items() if name not in needs}
-    skips = screen(turn.model_copy(update=others), tuple(NEEDS)).values()
-    return next((skip for skip in skips if skip != REFUSAL or "attempt" in needs), None)
 
 
 def question(turn: Turn) -> str:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from spanjudge.evaluation.errors import InputError, UnavailableError, needs_extra
-from spanjudge.phoenix.api import is_loopback
+from spanjudge.processes import is_loopback
 from spanjudge.settings import AlertSettings
 
 from .messages import Message

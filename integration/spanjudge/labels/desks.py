@@ -12,9 +12,10 @@ from spanjudge.langfuse import address as langfuse_address
 from spanjudge.phoenix import address as phoenix_address
 from spanjudge.phoenix.api import Phoenix
 from spanjudge.settings import Settings
+from spanjudge.store.feedback import FEEDBACK
 from spanjudge.store.labels import Label, Place
 
-from .meaning import FEEDBACK, read_label
+from .meaning import read_label
 
 if TYPE_CHECKING:
     from spanjudge.langfuse.api import Langfuse

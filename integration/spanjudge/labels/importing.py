@@ -8,10 +8,11 @@ from operator import attrgetter
 from spanjudge.settings import Settings
 from spanjudge.store import labels
 from spanjudge.store.database import Database
+from spanjudge.store.feedback import FEEDBACK
 from spanjudge.store.labels import Label, Place
 
 from .desks import Desk, Remark, open_desks
-from .meaning import FEEDBACK, read_label
+from .meaning import read_label
 
 _OWN = "app"
 _TRACES_AT_ONCE = 500

@@ -5,9 +5,8 @@ import re
 from spanjudge.evaluation.interface import digest
 from spanjudge.evaluation.metrics import NEEDS
 from spanjudge.evaluation.turn import storable
+from spanjudge.store.feedback import FEEDBACK
 from spanjudge.store.labels import Kind, Label
-
-FEEDBACK = "user_feedback"
 
 _GOOD = "pass passed good correct faithful grounded factual relevant thumbs_up helpful"
 _BAD = (

@@ -17,13 +17,13 @@ from langfuse.api import (
 from spanjudge.evaluation.errors import InputError
 from spanjudge.evaluation.spans import Span
 from spanjudge.settings import LangfuseSettings
+from spanjudge.store.feedback import FEEDBACK
 
 from .calls import Caller, RejectedError
 from .observations import EXPANDED, as_span
 
 IDS_PER_REQUEST = 100
 """More would pass the 8 KB that proxies allow a URL."""
-FEEDBACK = "user_feedback"
 FEEDBACK_NAMES = (FEEDBACK, "user-feedback", "feedback", "thumbs")
 
 _WHOLE = "core,basic,io,metadata,model,usage,trace_context"

@@ -12,6 +12,7 @@ import httpx
 from langfuse.api.client import AsyncLangfuseAPI
 from langfuse.api.core.api_error import ApiError
 from spanjudge.evaluation.errors import UnavailableError
+from spanjudge.processes import is_loopback
 from spanjudge.settings import LangfuseSettings
 
 OLDEST_VERSION = (4, 59)
@@ -44,7 +45,7 @@ class Caller:
         assert settings.secret_key
         self._url = settings.url
         self._patient = patient
-        local = urlsplit(self._url).hostname in ("localhost", "127.0.0.1", "::1")
+        local = is_loopback(urlsplit(self._url).hostname or "")
         # It follows no redirect, which would lead the keys elsewhere.
         self.http = httpx.AsyncClient(timeout=httpx.Timeout(60, connect=5), trust_env=not local)
         self.api = AsyncLangfuseAPI(

@@ -12,9 +12,10 @@ from typing import Any
 
 from spanjudge.evaluation import Score
 from spanjudge.evaluation.outcomes import DEFAULT_THRESHOLD
+from spanjudge.store.feedback import FEEDBACK
 from spanjudge.store.outbox import Entry, Rejection, Scores, Thumb, is_verdict
 
-from .api import FEEDBACK, Langfuse, Sighting
+from .api import Langfuse, Sighting
 from .calls import RejectedError
 
 Fields = dict[str, Any]

@@ -6,6 +6,7 @@ from typing import Any
 
 from spanjudge.evaluation import Score
 from spanjudge.evaluation.outcomes import DEFAULT_THRESHOLD
+from spanjudge.store.feedback import FEEDBACK
 from spanjudge.store.outbox import Rejection, Scores, Thumb, is_verdict
 
 from .api import Phoenix, Target
@@ -91,7 +92,7 @@ def _thumb(item: Thumb) -> Iterator[tuple[Target, Annotation]]:
         "trace",
         {
             "trace_id": item.trace_id,
-            "name": "user_feedback",
+            "name": FEEDBACK,
             "annotator_kind": "HUMAN",
             "identifier": item.user or "",
             "result": {"score": float(item.positive), "label": label, "explanation": item.comment},

@@ -4,7 +4,6 @@ The official client has no span cursor, and importing it takes seconds once the 
 """
 
 import base64
-import ipaddress
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 
 from spanjudge.evaluation.errors import UnavailableError
 from spanjudge.evaluation.spans import Span
+from spanjudge.processes import is_loopback
 
 if TYPE_CHECKING:
     import aiohttp
@@ -226,13 +226,6 @@ class Phoenix:
             f"{self.url} does not answer as Phoenix {TESTED_VERSION} does. "
             f"It reports {self._version}."
         )
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _span(row: dict[str, Any]) -> Span:

@@ -1,5 +1,6 @@
-"""Child processes that never outlive the command that started them."""
+"""Child processes that never outlive the command that started them, and loopback addresses."""
 
+import ipaddress
 import os
 import signal
 import socket
@@ -57,6 +58,13 @@ def exit_with_parent() -> None:
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def free_port(preferred: int = 0) -> int:

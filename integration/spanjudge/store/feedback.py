@@ -12,6 +12,9 @@ from spanjudge.evaluation.turn import storable
 from .database import upsert
 from .schema import deliveries, feedback, traces
 
+FEEDBACK = "user_feedback"
+"""Its name in every backend. Importing labels knows our own copies by it."""
+
 _TRACE_ID = "spanjudge.feedback.trace_id"
 _VALUE = "spanjudge.feedback.value"
 _COMMENT = "spanjudge.feedback.comment"

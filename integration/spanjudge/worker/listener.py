@@ -11,8 +11,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from spanjudge.evaluation.errors import InputError, UnavailableError
 from spanjudge.otlp.receiver import MAX_BODY_BYTES, Receiver
-from spanjudge.phoenix.api import is_loopback
-from spanjudge.processes import LOOPBACK
+from spanjudge.processes import LOOPBACK, is_loopback
 from spanjudge.settings import WorkerSettings
 
 from .logs import log

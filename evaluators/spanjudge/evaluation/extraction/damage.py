@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from ..metrics import REDACTED
 from .attributes import first, nested, parsed
 from .matching import Sighting, letters
 from .requests import Request
 from .skips import Skip
 from .steps import KIND, Kind, Step
 
-_REDACTED = "__REDACTED__"
 _DEFAULT_LIMIT = 128
 _CANCELLED = ("GeneratorExit", "CancelledError")
 _EXPANDED = re.compile(r"(^|\.)(metadata|llm\.prompt_template\.variables|json_schema)\..*")
@@ -37,7 +37,7 @@ def check_spans(request: Request, generation: Step | None) -> None:
 
 
 def check_redaction(values: Iterable[Any]) -> None:
-    if any(isinstance(value, str) and _REDACTED in value for value in values):
+    if any(isinstance(value, str) and REDACTED in value for value in values):
         raise Skip("redacted")
 
 

@@ -8,7 +8,7 @@ from deepeval.metrics.g_eval import Rubric
 from deepeval.models import DeepEvalBaseLLM
 
 from spanjudge.evaluation.errors import unknown
-from spanjudge.evaluation.metrics import Need
+from spanjudge.evaluation.metrics import Need, lacking
 from spanjudge.evaluation.outcomes import Score
 from spanjudge.evaluation.turn import Turn
 
@@ -74,7 +74,7 @@ def _g_eval_arguments(given: Options, turn: Turn) -> dict[str, Any]:
     shown = given.get("evaluation_params", ["input", "actual_output"])
     for each in set(shown) - _G_EVAL_NEEDS.keys():
         raise unknown("entry of evaluation_params", each, _G_EVAL_NEEDS)
-    if skipped := inputs.lacking(turn, [_G_EVAL_NEEDS[each] for each in shown]):
+    if skipped := lacking(turn, [_G_EVAL_NEEDS[each] for each in shown]):
         raise NothingToJudgeError(skipped)
     return {
         "evaluation_params": [test_case.SingleTurnParams(each) for each in shown],
