@@ -124,7 +124,10 @@ async def running_engine(
         finally:
             client.destroy()
     finally:
-        await asyncio.to_thread(DBOS.destroy, destroy_registry=True)
+        # A batch that has just ended has yet to write its workflow's outcome.
+        await asyncio.to_thread(
+            DBOS.destroy, destroy_registry=True, workflow_completion_timeout_sec=3
+        )
 
 
 def _queue(evaluator: str) -> str:
